@@ -1,0 +1,34 @@
+"""Descriptions of multilinear forms, and the ops that evaluate their derivatives."""
+
+from .forms import (
+    Block,
+    Coupling,
+    EdgeProduct,
+    Index,
+    Link,
+    MixedProduct,
+    Mixing,
+    Operand,
+    Path,
+    Segment,
+    Slot,
+    Term,
+)
+from .ops import contract, has_kernels
+
+__all__ = [
+    "Block",
+    "Coupling",
+    "EdgeProduct",
+    "Index",
+    "Link",
+    "MixedProduct",
+    "Mixing",
+    "Operand",
+    "Path",
+    "Segment",
+    "Slot",
+    "Term",
+    "contract",
+    "has_kernels",
+]

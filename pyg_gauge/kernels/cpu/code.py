@@ -1,0 +1,219 @@
+"""Just enough of a language over llvmlite to write vector loops in."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+from . import machine
+
+INT = ir.IntType(64)
+INT32 = ir.IntType(32)
+POINTER = ir.PointerType()
+
+
+class Value:
+    """An integer, a float or a vector of either."""
+
+    def __init__(self, code: "Code", value: Any) -> None:
+        self.code, self.ir = code, value
+
+    def _apply(self, operation: str, other: "Value | float") -> "Value":
+        right = other.ir if isinstance(other, Value) else ir.Constant(self.ir.type, other)
+        if isinstance(getattr(self.ir.type, "element", self.ir.type), ir.IntType):
+            return Value(self.code, getattr(self.code.builder, operation)(self.ir, right))
+        # Fused multiply-adds are allowed, but no reordering: sums keep the order written here.
+        emit = getattr(self.code.builder, f"f{operation}")
+        return Value(self.code, emit(self.ir, right, flags=["contract"]))
+
+    def __add__(self, other: "Value | float") -> "Value":
+        return self._apply("add", other)
+
+    def __sub__(self, other: "Value | float") -> "Value":
+        return self._apply("sub", other)
+
+    def __mul__(self, other: "Value | float") -> "Value":
+        return self._apply("mul", other)
+
+    def __floordiv__(self, other: "Value | int") -> "Value":
+        return self._apply("udiv", other)
+
+    def __mod__(self, other: "Value | int") -> "Value":
+        return self._apply("urem", other)
+
+    def __neg__(self) -> "Value":
+        return Value(self.code, self.code.builder.fneg(self.ir))
+
+    def compare(self, relation: str, other: "Value") -> "Value":
+        builder = self.code.builder
+        emit = builder.fcmp_unordered if self.ir.type == self.code.real else builder.icmp_signed
+        return Value(self.code, emit(relation, self.ir, other.ir))
+
+    def minimum(self, other: "Value") -> "Value":
+        smaller = self.compare("<", other)
+        return Value(self.code, self.code.builder.select(smaller.ir, self.ir, other.ir))
+
+    def shuffle(self, other: "Value", order: Sequence[int]) -> "Value":
+        mask = ir.Constant(ir.VectorType(INT32, len(order)), list(order))
+        return Value(self.code, self.code.builder.shuffle_vector(self.ir, other.ir, mask))
+
+    def splat(self, lanes: int) -> "Value":
+        empty = ir.Constant(ir.VectorType(self.ir.type, 1), ir.Undefined)
+        one = Value(self.code, self.code.builder.insert_element(empty, self.ir, INT32(0)))
+        return one.shuffle(one, [0] * lanes)
+
+    def sum_lanes(self) -> "Value":
+        value = self
+        while (half := value.ir.type.count // 2) > 0:
+            value = value.shuffle(value, range(half)) + value.shuffle(value, range(half, 2 * half))
+        return Value(self.code, self.code.builder.extract_element(value.ir, INT32(0)))
+
+
+class Pointer:
+    def __init__(self, code: "Code", value: Any, element: Any) -> None:
+        self.code, self.ir, self.element = code, value, element
+
+    def __add__(self, offset: Value | int) -> "Pointer":
+        address = self.code.builder.gep(
+            self.ir, [self.code.integer(offset).ir], source_etype=self.element
+        )
+        address.type = POINTER
+        return Pointer(self.code, address, self.element)
+
+    def load(self, lanes: int | None = None, mask: Value | None = None) -> Value:
+        """Load one element, or a vector that is zero outside ``mask``."""
+        code = self.code
+        kind = self.element if lanes is None else ir.VectorType(self.element, lanes)
+        if mask is None:
+            return Value(code, code.builder.load(self.ir, align=4, typ=kind))
+        name = f"llvm.masked.load.v{lanes}{self.element.intrinsic_name}.p0"
+        zero = ir.Constant(kind, None)
+        return Value(code, code.intrinsic(name, kind, self.ir, INT32(4), mask.ir, zero))
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        if mask is None:
+            self.code.builder.store(value.ir, self.ir, align=4)
+        else:
+            name = f"llvm.masked.store.v{value.ir.type.count}{self.element.intrinsic_name}.p0"
+            self.code.intrinsic(name, ir.VoidType(), value.ir, self.ir, INT32(4), mask.ir)
+
+    def prefetch(self) -> None:
+        """Ask for this line in the second-level cache. Any address is safe."""
+        self.code.intrinsic("llvm.prefetch.p0", ir.VoidType(), self.ir, *map(INT32, (0, 2, 1)))
+
+
+class Lanes:
+    """One step of a loop over ``channels``: ``count`` of them, from ``start`` on."""
+
+    def __init__(self, code: "Code", channels: int, count: int, start: Value) -> None:
+        self.code, self.channels, self.count, self.start = code, channels, count, start
+
+    def mask(self, dim: int = 1, part: int = 0) -> Value | None:
+        """The valid lanes of vector ``part``, where each channel takes ``dim`` elements."""
+        if self.channels % self.count == 0:
+            return None
+        code = self.code
+        left = (code.integer(self.channels) - self.start) * dim - part * self.count
+        limit = Value(code, code.builder.trunc(left.ir, INT32)).splat(self.count)
+        ramp = Value(code, ir.Constant(limit.ir.type, list(range(self.count))))
+        return ramp.compare("<", limit)
+
+
+class Code:
+    """One function under construction."""
+
+    def __init__(self, module: Any, itemsize: int, name: str, parameters: Sequence[Any]) -> None:
+        self.module, self.itemsize = module, itemsize
+        self.real = ir.FloatType() if itemsize == 4 else ir.DoubleType()
+        self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
+        self.function.attributes.add("nounwind")
+        self.builder = ir.IRBuilder(self.function.append_basic_block())
+        self._subroutines: dict[Hashable, Any] = {}
+
+    def integer(self, value: Value | int) -> Value:
+        return value if isinstance(value, Value) else Value(self, INT(value))
+
+    def constant(self, value: float | Sequence[float], lanes: int | None = None) -> Value:
+        if lanes is None:
+            return Value(self, ir.Constant(self.real, value))
+        values = value if isinstance(value, Sequence) else [value] * lanes
+        return Value(self, ir.Constant(ir.VectorType(self.real, lanes), list(values)))
+
+    def table(self, values: Sequence[int]) -> Pointer:
+        kind = ir.ArrayType(INT, len(values))
+        table = ir.GlobalVariable(self.module, kind, self.module.get_unique_name("table"))
+        table.initializer, table.global_constant = kind(list(values)), True
+        table.linkage = "internal"
+        return Pointer(self, table, INT) + 0
+
+    def local(self, element: Any, count: int) -> Pointer:
+        """Stack memory, which ends up in registers if it is only indexed by constants."""
+        with self.builder.goto_entry_block():
+            self.builder.position_at_start(self.function.entry_basic_block)
+            memory = self.builder.alloca(ir.ArrayType(element, count))
+        memory.align, memory.type = 64, POINTER
+        return Pointer(self, memory, element)
+
+    def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
+        if name not in self.module.globals:
+            ir.Function(self.module, ir.FunctionType(result, [a.type for a in arguments]), name)
+        return self.builder.call(self.module.globals[name], arguments)
+
+    def call(self, key: Hashable, body: Callable[..., None], *arguments: Value | Pointer) -> None:
+        """Call ``body(code, *arguments)`` as a subroutine, which is built once for each key."""
+        if key not in self._subroutines:
+            name = self.module.get_unique_name("subroutine")
+            inner = Code(self.module, self.itemsize, name, [a.ir.type for a in arguments])
+            inner.function.linkage = "internal"
+            inner_arguments = [
+                Pointer(inner, p, a.element) if isinstance(a, Pointer) else Value(inner, p)
+                for a, p in zip(arguments, inner.function.args, strict=True)
+            ]
+            body(inner, *inner_arguments)
+            inner.builder.ret_void()
+            self._subroutines[key] = inner.function
+        self.builder.call(self._subroutines[key], [a.ir for a in arguments])
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        head, body, end = (self.builder.append_basic_block() for _ in range(3))
+        self.builder.branch(head)
+        self.builder.position_at_end(head)
+        self.builder.cbranch(condition().ir, body, end)
+        self.builder.position_at_end(body)
+        yield
+        self.builder.branch(head)
+        self.builder.position_at_end(end)
+
+    @contextmanager
+    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
+        counter = self.local(INT, 1)
+        counter.store(self.integer(start))
+        with self.repeat(lambda: counter.load().compare("<", self.integer(stop))):
+            current = counter.load()
+            yield current
+            counter.store(current + step)
+
+    @contextmanager
+    def over_channels(self, channels: int) -> Iterator[Lanes]:
+        count = machine.lanes(channels, self.itemsize)
+        if channels <= count:
+            yield Lanes(self, channels, count, self.integer(0))
+        else:
+            with self.loop(0, channels, count) as start:
+                yield Lanes(self, channels, count, start)
+
+    @contextmanager
+    def when(self, condition: Value | None) -> Iterator[None]:
+        if condition is None:
+            yield
+        else:
+            with self.builder.if_then(condition.ir):
+                yield
+
+    def clear(self, memory: Pointer, count: Value | int) -> None:
+        """Zero ``count`` elements, and the rest of the last vector."""
+        lanes = machine.host().vector_bytes // self.itemsize
+        with self.loop(0, count, lanes) as i:
+            (memory + i).store(self.constant(0.0, lanes))

@@ -1,0 +1,188 @@
+"""The dense stage: matrix products on a tile of staged rows, while it is in the cache."""
+
+from collections import defaultdict
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..forms import Mixing, Slot, block_offsets
+from .code import Code, Pointer, Value
+from .machine import host, lanes, padded, round_up
+from .staging import Staging
+
+TILE = 48
+
+
+class _Shape(NamedTuple):
+    """A register block of ``C = A @ B``, and the strides of the three matrices."""
+
+    rows: int
+    vectors: int
+    lanes: int
+    c_row: int
+    a_row: int
+    a_depth: int
+    b_row: int
+
+
+class _Product(NamedTuple):
+    negative: bool
+    a: int
+    b: int
+    depth: int
+
+
+def _register_block(columns: int, itemsize: int) -> tuple[int, int]:
+    """The most rows, and the vectors in a row, that a block of sums has room for."""
+    needed = -(-columns // lanes(columns, itemsize))
+    most = 4 if host().registers == 32 else 2
+    vectors = next(n for n in range(most, 0, -1) if needed % n == 0)
+    return min(16, host().registers * 3 // 4 // vectors), vectors
+
+
+def _multiply(
+    shape: _Shape,
+    accumulate: bool,
+    code: Code,
+    c: Pointer,
+    a: Pointer,
+    b: Pointer,
+    products: Pointer,
+    positive: Value,
+    count: Value,
+    rows: Value,
+    columns: Value,
+    depth_limit: Value,
+) -> None:
+    """Sum ``count`` products, of which the first ``positive`` are added and the rest subtracted."""
+    cells = [(r, v) for r in range(shape.rows) for v in range(shape.vectors)]
+    sums = {cell: code.local(code.real, shape.lanes) for cell in cells}
+    with (
+        code.loop(0, columns, shape.vectors * shape.lanes) as column,
+        code.loop(0, rows, shape.rows) as row,
+    ):
+        corner = c + row * shape.c_row + column
+        targets = {(r, v): corner + (r * shape.c_row + v * shape.lanes) for r, v in cells}
+        for cell in cells:
+            sums[cell].store(
+                targets[cell].load(shape.lanes) if accumulate else code.constant(0.0, shape.lanes)
+            )
+        for negative, bounds in enumerate([(code.integer(0), positive), (positive, count)]):
+            with code.loop(*bounds) as n:
+                a_start, b_start, depth = ((products + n * 3 + i).load() for i in range(3))
+                a_block, b_block = a + a_start + row * shape.a_row, b + b_start + column
+                with code.loop(0, depth.minimum(depth_limit)) as k:
+                    a_now, b_now = a_block + k * shape.a_depth, b_block + k * shape.b_row
+                    right = [
+                        (b_now + v * shape.lanes).load(shape.lanes) for v in range(shape.vectors)
+                    ]
+                    for r in range(shape.rows):
+                        left = (a_now + r * shape.a_row).load().splat(shape.lanes)
+                        for v in range(shape.vectors):
+                            old, term = sums[r, v].load(shape.lanes), left * right[v]
+                            sums[r, v].store(old - term if negative else old + term)
+        for cell in cells:
+            targets[cell].store(sums[cell].load(shape.lanes))
+
+
+def _emit_products(
+    code: Code,
+    shape: _Shape,
+    accumulate: bool,
+    matrices: tuple[Pointer, Pointer, Pointer],
+    products: list[_Product],
+    *extents: Value | int,
+) -> None:
+    products = sorted(products)
+    table = code.table([number for product in products for number in product[1:]] or [0])
+    counts = sum(not product.negative for product in products), len(products)
+    body = partial(_multiply, shape, accumulate)
+    code.call((shape, accumulate), body, *matrices, table, *map(code.integer, (*counts, *extents)))
+
+
+class DenseStage:
+    """Derivatives of a mixing by its weight and by one side, given a tile of the other side."""
+
+    def __init__(self, form: Mixing, source: int, itemsize: int) -> None:
+        self.form, self.source, self.target, self.itemsize = form, source, 1 - source, itemsize
+        self.stagings = [Staging(operand, itemsize) for operand in form.operands[:2]]
+        self._packed_starts, self._sum_starts = [0], [0]
+        for block in form.blocks:
+            size = block[source] * padded(int(block[self.target]), itemsize)
+            self._packed_starts.append(round_up(self._packed_starts[-1] + int(size), 16))
+            _, rows, _, columns = self._gradient_layout(block.rows, block.columns)
+            self._sum_starts.append(round_up(self._sum_starts[-1] + rows * columns, 16))
+        self.sum_size = self._sum_starts[-1]
+
+    def _gradient_layout(self, *sides: int) -> tuple[int, int, int, int]:
+        """The side along the vectors, then the padded rows, rows in a step, padded columns."""
+        wide = int(sides[1] >= sides[0])
+        most, _ = _register_block(sides[wide], self.itemsize)
+        steps = -(-sides[1 - wide] // most)
+        height = -(-sides[1 - wide] // steps)
+        return wide, steps * height, height, padded(sides[wide], self.itemsize)
+
+    def packing(self) -> tuple[np.ndarray, np.ndarray]:
+        """Indices and scales: the kernel reads ``weight[indices] * scales``."""
+        indices = np.zeros(self._packed_starts[-1], np.int32)
+        scales = np.zeros(len(indices))
+        starts = zip(block_offsets(self.form.blocks), self._packed_starts, strict=True)
+        for (rows, columns, scale), (start, packed) in zip(self.form.blocks, starts, strict=False):
+            matrix = start + np.arange(rows * columns).reshape(rows, columns)
+            matrix = matrix.T if self.source else matrix
+            places = _grid(packed, *matrix.shape, padded(matrix.shape[1], self.itemsize))
+            indices[places], scales[places] = matrix, scale
+        return indices, scales
+
+    def unpacking(self) -> tuple[np.ndarray, np.ndarray]:
+        """Indices and scales: the weight's gradient is ``sums[indices] * scales``."""
+        indices, scales = [np.zeros(0, np.int32)], [np.zeros(0)]
+        for (rows, columns, scale), start in zip(self.form.blocks, self._sum_starts, strict=False):
+            wide, _, _, stride = self._gradient_layout(rows, columns)
+            places = _grid(start, *((rows, columns) if wide else (columns, rows)), stride)
+            indices.append((places if wide else places.T).ravel())
+            scales.append(np.full(places.size, scale))
+        return np.concatenate(indices, dtype=np.int32), np.concatenate(scales)
+
+    def emit_side(
+        self, code: Code, source: Pointer, weight: Pointer, target: Pointer, rows: Value
+    ) -> None:
+        """Fill the tile ``target``. Rows past ``rows`` are left with garbage."""
+        known, unknown = self.stagings[self.source], self.stagings[self.target]
+        products = defaultdict(list)
+        for block, slots, sign in self.form.links:
+            a, depth = known.offset(slots[self.source]), int(self.form.blocks[block][self.source])
+            product = _Product(sign < 0, a, self._packed_starts[block], depth)
+            products[slots[self.target]].append(product)
+        for index, segment in enumerate(unknown.operand.segments):
+            if not segment.channels:
+                continue
+            columns, count = unknown.runs[index], lanes(segment.channels, self.itemsize)
+            block_shape = _register_block(segment.channels, self.itemsize)
+            shape = _Shape(*block_shape, count, unknown.stride, known.stride, 1, columns)
+            for slot in (Slot(self.target, index, component) for component in range(segment.dim)):
+                matrices = target + unknown.offset(slot), source, weight
+                _emit_products(code, shape, False, matrices, products[slot], rows, columns, 1 << 62)
+
+    def emit_weight(self, code: Code, tiles: list[Pointer], sums: Pointer, rows: Value) -> None:
+        """Add the weight's gradient over ``rows`` rows of the two sides' tiles to ``sums``."""
+        links = defaultdict(list)
+        for link in self.form.links:
+            links[link.block].append(link)
+        for index, block in enumerate(self.form.blocks):
+            wide, height, step, columns = self._gradient_layout(block.rows, block.columns)
+            a, b = self.stagings[1 - wide], self.stagings[wide]
+            _, vectors = _register_block(columns, self.itemsize)
+            count = lanes(columns, self.itemsize)
+            shape = _Shape(step, vectors, count, columns, 1, a.stride, b.stride)
+            products = [
+                _Product(sign < 0, a.offset(slots[1 - wide]), b.offset(slots[wide]), TILE)
+                for _, slots, sign in links[index]
+            ]
+            matrices = sums + self._sum_starts[index], tiles[1 - wide], tiles[wide]
+            _emit_products(code, shape, True, matrices, products, height, columns, rows)
+
+
+def _grid(start: int, rows: int, columns: int, stride: int) -> np.ndarray:
+    return start + stride * np.arange(rows)[:, None] + np.arange(columns)

@@ -1,0 +1,74 @@
+"""The calling convention of a kernel: ``kernel(int64* arguments, int64 worker)``."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from .code import INT, POINTER, Code, Pointer, Value
+from .machine import round_up
+from .staging import CACHE_LINE
+
+
+class Header(NamedTuple):
+    """The first arguments. Three follow for each operand: input, output, size of a chunk's sum."""
+
+    next_chunk: int
+    chunks: int
+    rows: int  # owning nodes in all samples of a batch
+    owners: int  # nodes in one sample, at the end that owns the edges
+    others: int  # and at the other end
+    first_edges: int
+    edges: int
+    neighbors: int
+    lookup: int
+    scratch: int
+    scratch_size: int
+
+
+class Frame:
+    """A kernel's function, with its arguments and its worker's scratch memory."""
+
+    def __init__(self, itemsize: int, operands: int) -> None:
+        self.code = code = Code(ir.Module(), itemsize, "kernel", [POINTER, INT])
+        arguments, worker = code.function.args
+        self._arguments = Pointer(code, arguments, INT)
+        values = [(self._arguments + i).load() for i in range(len(Header._fields) + 3 * operands)]
+        self.header = dict(zip(Header._fields, values, strict=False))
+        rest = values[len(Header._fields) :]
+        self.inputs = [self._pointer(value, code.real) for value in rest[::3]]
+        self.outputs = [self._pointer(value, code.real) for value in rest[1::3]]
+        self._sum_sizes = rest[2::3]
+        scratch = self._pointer(self.header["scratch"], code.real)
+        self._scratch = scratch + Value(code, worker) * self.header["scratch_size"]
+        self.scratch_size = 0
+
+    def _pointer(self, address: Value, element: Any) -> Pointer:
+        return Pointer(self.code, self.code.builder.inttoptr(address.ir, POINTER), element)
+
+    def indices(self, name: str) -> Pointer:
+        return self._pointer(self.header[name], INT)
+
+    def scratch(self, size: int) -> Pointer:
+        start = self.scratch_size
+        self.scratch_size += round_up(size, CACHE_LINE // self.code.itemsize)
+        return self._scratch + start
+
+    @contextmanager
+    def chunks(self, tables: list[int]) -> Iterator[tuple[Value, Value]]:
+        """Take ranges of rows until none is left. Each sums into its own copy of ``tables``."""
+        code, rows, chunks = self.code, self.header["rows"], self.header["chunks"]
+        taken = code.local(INT, 1)
+
+        def take() -> Value:
+            ticket = code.builder.atomic_rmw("add", self._arguments.ir, INT(1), "monotonic")
+            taken.store(Value(code, ticket))
+            return taken.load().compare("<", chunks)
+
+        with code.repeat(take):
+            chunk = taken.load()
+            for i in tables:
+                self.outputs[i] = self.outputs[i] + chunk * self._sum_sizes[i]
+                code.clear(self.outputs[i], self._sum_sizes[i])
+            yield rows * chunk // chunks, rows * (chunk + 1) // chunks

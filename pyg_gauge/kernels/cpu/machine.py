@@ -1,0 +1,40 @@
+"""The processor that kernels are built for."""
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+
+class Machine(NamedTuple):
+    name: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+
+@cache
+def host() -> Machine:
+    """This processor, or the one that Numba's own environment variables name."""
+    name = os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name())
+    features = os.environ.get("NUMBA_CPU_FEATURES", llvm.get_host_cpu_features().flatten())
+    flags = features.split(",")
+    if "+avx512vl" in flags:
+        return Machine(name, features, 64, 32)
+    if "+avx" in flags:
+        return Machine(name, features, 32, 16)
+    return Machine(name, features, 16, 16 if llvm.get_process_triple().startswith("x86") else 32)
+
+
+def lanes(channels: int, itemsize: int) -> int:
+    """The vector length that a run of channels is processed with."""
+    return min(host().vector_bytes // itemsize, 1 << max(channels - 1, 0).bit_length())
+
+
+def padded(channels: int, itemsize: int) -> int:
+    return round_up(channels, lanes(channels, itemsize))
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
