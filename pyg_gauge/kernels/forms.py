@@ -7,13 +7,13 @@ a form by one operand, the gradients are its derivatives by the others, and so o
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from enum import Enum
+from enum import StrEnum
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 
-class Index(Enum):
+class Index(StrEnum):
     """Which row of an operand an edge reads."""
 
     SENDER = "sender"
@@ -22,13 +22,9 @@ class Index(Enum):
     LOOKUP = "lookup"  # the row that the edge names: a spline knot, or a kind of edge
     SHARED = "shared"  # the only row
 
-    @property
-    def is_node(self) -> bool:
-        return self in (Index.SENDER, Index.RECEIVER)
-
-    @property
-    def is_table(self) -> bool:
-        return self in (Index.LOOKUP, Index.SHARED)
+    def __init__(self, value: str) -> None:
+        self.is_node = value in ("sender", "receiver")
+        self.is_table = value in ("lookup", "shared")
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -46,10 +45,8 @@ def _start_threads() -> None:
         torch.set_num_threads(count)
 
 
-@contextmanager
-def parallel_launch() -> Iterator[None]:
-    """Wrap a call of a parallel function. Not all of Numba's thread pools can run two at once."""
-    with _launch_lock:
+def call_parallel(function: Callable[..., None], *arguments: Any) -> None:
+    with _launch_lock:  # not all of Numba's thread pools can run two launches at once
         _start_threads()
         numba.set_num_threads(available_threads())
-        yield
+        function(*arguments)

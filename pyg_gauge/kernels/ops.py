@@ -1,11 +1,12 @@
 """The ``torch.library`` op behind every layer, and its derivatives of every order."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import unwrap_if_dead
+from torch.autograd import forward_ad
 
 from . import portable
 from .checks import check_arguments
@@ -55,7 +56,11 @@ def _partials(
     if torch.compiler.is_dynamo_compiling():
         return _op(key, wanted, edge_index, lookup, operands)
     # torch.func cannot see a Function that sits behind the dispatcher.
-    return _Partials.apply(key, tuple(wanted), edge_index, lookup, *operands)
+    if torch._C._are_functorch_transforms_active():
+        return _Partials.apply(key, tuple(wanted), edge_index, lookup, *operands)
+    if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+        return _apply(key, wanted, edge_index, lookup, *map(unwrap_if_dead, operands))
+    return _Partials.forward(key, wanted, edge_index, lookup, *operands)
 
 
 def _is_needed(node: Any) -> bool:
@@ -142,8 +147,8 @@ class _Partials(torch.autograd.Function):
         return results, (0,) * len(results)
 
 
-# Function.apply asks for this signature on every call, which takes longer than a small kernel.
-_Partials.forward.__signature__ = inspect.signature(_Partials.forward)  # type: ignore[attr-defined]
+# Function.apply inspects the signature on every call, which takes longer than a small kernel.
+_apply = super(torch.autograd.Function, _Partials).apply
 
 
 def _differentiable(

@@ -125,7 +125,7 @@ class DenseStage:
 
     def packing(self) -> tuple[np.ndarray, np.ndarray]:
         """Indices and scales: the kernel reads ``weight[indices] * scales``."""
-        indices = np.zeros(self._packed_starts[-1], np.int32)
+        indices = np.zeros(self._packed_starts[-1], np.uint32)
         scales = np.zeros(len(indices))
         starts = zip(block_offsets(self.form.blocks), self._packed_starts, strict=True)
         for (rows, columns, scale), (start, packed) in zip(self.form.blocks, starts, strict=False):
@@ -137,13 +137,13 @@ class DenseStage:
 
     def unpacking(self) -> tuple[np.ndarray, np.ndarray]:
         """Indices and scales: the weight's gradient is ``sums[indices] * scales``."""
-        indices, scales = [np.zeros(0, np.int32)], [np.zeros(0)]
+        indices, scales = [np.zeros(0, np.uint32)], [np.zeros(0)]
         for (rows, columns, scale), start in zip(self.form.blocks, self._sum_starts, strict=False):
             wide, _, _, stride = self._gradient_layout(rows, columns)
             places = _grid(start, *((rows, columns) if wide else (columns, rows)), stride)
             indices.append((places if wide else places.T).ravel())
             scales.append(np.full(places.size, scale))
-        return np.concatenate(indices, dtype=np.int32), np.concatenate(scales)
+        return np.concatenate(indices).astype(np.uint32), np.concatenate(scales)
 
     def emit_side(
         self, code: Code, source: Pointer, weight: Pointer, target: Pointer, rows: Value

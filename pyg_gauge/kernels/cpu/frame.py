@@ -12,9 +12,13 @@ from .staging import CACHE_LINE
 
 
 class Header(NamedTuple):
-    """The first arguments. Three follow for each operand: input, output, size of a chunk's sum."""
+    """The first arguments.
 
-    next_chunk: int
+    Three follow for each operand (input, output, size of a chunk's sum), then a zero for each
+    worker, which counts the chunks taken from its share.
+    """
+
+    workers: int
     chunks: int
     rows: int  # owning nodes in all samples of a batch
     owners: int  # nodes in one sample, at the end that owns the edges
@@ -24,7 +28,7 @@ class Header(NamedTuple):
     neighbors: int
     lookup: int
     scratch: int
-    scratch_size: int
+    scratch_size: int  # in elements, for each worker
 
 
 class Frame:
@@ -33,15 +37,16 @@ class Frame:
     def __init__(self, itemsize: int, operands: int) -> None:
         self.code = code = Code(ir.Module(), itemsize, "kernel", [POINTER, INT])
         arguments, worker = code.function.args
-        self._arguments = Pointer(code, arguments, INT)
-        values = [(self._arguments + i).load() for i in range(len(Header._fields) + 3 * operands)]
+        first, self._worker = Pointer(code, arguments, INT), Value(code, worker)
+        values = [(first + i).load() for i in range(len(Header._fields) + 3 * operands)]
+        self._counters = first + len(values)
         self.header = dict(zip(Header._fields, values, strict=False))
         rest = values[len(Header._fields) :]
         self.inputs = [self._pointer(value, code.real) for value in rest[::3]]
         self.outputs = [self._pointer(value, code.real) for value in rest[1::3]]
         self._sum_sizes = rest[2::3]
         scratch = self._pointer(self.header["scratch"], code.real)
-        self._scratch = scratch + Value(code, worker) * self.header["scratch_size"]
+        self._scratch = scratch + self._worker * self.header["scratch_size"]
         self.scratch_size = 0
 
     def _pointer(self, address: Value, element: Any) -> Pointer:
@@ -57,18 +62,26 @@ class Frame:
 
     @contextmanager
     def chunks(self, tables: list[int]) -> Iterator[tuple[Value, Value]]:
-        """Take ranges of rows until none is left. Each sums into its own copy of ``tables``."""
-        code, rows, chunks = self.code, self.header["rows"], self.header["chunks"]
+        """Take ranges of rows until none is left. Each sums into its own copy of ``tables``.
+
+        A worker starts on its own share, where torch's threads left those rows in its cache, and
+        then helps with the others.
+        """
+        code = self.code
+        rows, chunks, workers = (self.header[name] for name in ("rows", "chunks", "workers"))
         taken = code.local(INT, 1)
+        with code.loop(self._worker, self._worker + workers) as turn:
+            share = turn % workers
 
-        def take() -> Value:
-            ticket = code.builder.atomic_rmw("add", self._arguments.ir, INT(1), "monotonic")
-            taken.store(Value(code, ticket))
-            return taken.load().compare("<", chunks)
+            def take() -> Value:
+                counter = (self._counters + share).ir
+                ticket = Value(code, code.builder.atomic_rmw("add", counter, INT(1), "monotonic"))
+                taken.store(chunks * share // workers + ticket)
+                return taken.load().compare("<", chunks * (share + 1) // workers)
 
-        with code.repeat(take):
-            chunk = taken.load()
-            for i in tables:
-                self.outputs[i] = self.outputs[i] + chunk * self._sum_sizes[i]
-                code.clear(self.outputs[i], self._sum_sizes[i])
-            yield rows * chunk // chunks, rows * (chunk + 1) // chunks
+            with code.repeat(take):
+                chunk = taken.load()
+                for i in tables:
+                    self.outputs[i] = self.outputs[i] + chunk * self._sum_sizes[i]
+                    code.clear(self.outputs[i], self._sum_sizes[i])
+                yield rows * chunk // chunks, rows * (chunk + 1) // chunks

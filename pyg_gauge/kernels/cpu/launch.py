@@ -1,5 +1,6 @@
 """Planning the sweeps that a set of derivatives takes, and running them on tensors."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 
@@ -8,13 +9,13 @@ import torch
 from torch import Tensor
 
 from ..forms import EdgeProduct, Form, Index, MixedProduct, Mixing
-from ..jit import available_threads
+from ..jit import available_threads, jit
 from ..staged import partials_in_stages, share_out
 from .compiler import load_kernel
 from .dense import TILE
 from .frame import Header
 from .machine import round_up
-from .memory import allocate
+from .memory import allocate, scratch_address
 from .order import check_range, edge_order
 from .programs import ENDS, dense_stage
 from .threads import run
@@ -31,8 +32,7 @@ def partials(
     edge_index: Tensor | None,
     lookup: Tensor | None,
 ) -> list[Tensor]:
-    on_edges = any(form.operands[i].index is Index.EDGE for i in wanted)
-    if on_edges and tensors[0].dim() > 2:
+    if tensors[0].dim() > 2 and any(form.operands[i].index is Index.EDGE for i in wanted):
         return _sample_by_sample(form, wanted, tensors, edge_index, lookup)
     if isinstance(form, MixedProduct) and any(form.operands[i].scalar for i in wanted):
         return partials_in_stages(partials, form, wanted, tensors, edge_index, lookup)
@@ -82,6 +82,28 @@ def _work(form: Form) -> tuple[int, int]:
     return _work(product)[0], _work(mixing)[1]
 
 
+@jit
+def _add_rows(rows: np.ndarray, count: int) -> np.ndarray:
+    """The first ``count`` columns, summed in order whatever the number of threads."""
+    total = rows[0, :count].copy()
+    for row in rows[1:]:
+        for i in range(count):
+            total[i] += row[i]
+    return total
+
+
+@jit
+def _gather(rows: np.ndarray, places: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """``rows.sum(0)[places] * scales``, on a cache line of its own."""
+    total = rows[0] if len(rows) == 1 else _add_rows(rows, rows.shape[1])
+    memory = np.empty(len(places) + 16, rows.dtype)
+    start = np.int64(64 - memory.ctypes.data % 64) // rows.itemsize
+    result = memory[start : start + len(places)]
+    for i in range(len(places)):
+        result[i] = total[places[i]] * scales[i]
+    return result
+
+
 class _Sweep:
     def __init__(self, form: Form, owner: int, wanted: tuple[int, ...], dtype: torch.dtype) -> None:
         self.operands, self.owner, self.wanted, self.dtype = form.operands, owner, wanted, dtype
@@ -94,60 +116,57 @@ class _Sweep:
         self.dense = None
         if isinstance(form, Mixing | MixedProduct):
             self.dense = dense_stage(form, owner, dtype.itemsize)
-            self.packing, self.unpacking = (
-                (torch.from_numpy(places), torch.from_numpy(scales).to(dtype))
-                for places, scales in (self.dense.packing(), self.dense.unpacking())
-            )
+            self.packing, self.unpacking = self.dense.packing(), self.dense.unpacking()
 
     def run(
         self, tensors: Sequence[Tensor], edge_index: Tensor | None, lookup: Tensor | None
     ) -> dict[int, Tensor]:
-        inputs = [t if self.wanted == (i,) else t.contiguous() for i, t in enumerate(tensors)]
-        sum_sizes = {i: round_up(tensors[i].numel(), 16) for i in self.tables}
-        if self.dense is not None:
-            sum_sizes = dict.fromkeys(self.tables, self.dense.sum_size)
-            if self.owner in self.wanted:
-                inputs[-1] = inputs[-1].index_select(0, self.packing[0]).mul_(self.packing[1])
+        wanted, dtype, dense = self.wanted, self.dtype, self.dense
+        inputs = [t if wanted == (i,) else t.contiguous() for i, t in enumerate(tensors)]
+        addresses = [tensor.data_ptr() for tensor in inputs]
+        if dense is not None and self.owner in wanted:
+            packed = _gather(inputs[-1].detach().numpy()[None], *self.packing)
+            addresses[-1] = packed.ctypes.data
 
-        owners = tensors[self.ends[self.owner] if len(self.ends) == 2 else self.ends[0]]
-        rows = edges = owners.shape[:-1].numel()
-        graph = 0, 0, 0, 0, 0
-        if len(self.ends) == 2:
+        shapes = [tensors[i].shape for i in self.ends]
+        if len(shapes) == 1:
+            graph, rows = (0, 0, 0, 0, 0), math.prod(shapes[0][:-1])
+            work = rows * (self.edge_work + self.node_work)
+        else:
             assert edge_index is not None
-            sizes = tensors[self.ends[0]].size(-2), tensors[self.ends[1]].size(-2)
+            sizes, samples = (shapes[0][-2], shapes[1][-2]), math.prod(shapes[0][:-2])
             order = edge_order(edge_index, self.owner, sizes)
             graph = sizes[self.owner], sizes[1 - self.owner], *order[1:]
-            edges = edge_index.size(1) * owners.shape[:-2].numel()
-        if lookup is not None:
+            rows = samples * graph[0]
+            work = samples * edge_index.size(1) * self.edge_work + rows * self.node_work
+        knots = 0
+        for i in self.lookups:
+            assert lookup is not None
             lookup = lookup.contiguous()
-            for i in self.lookups:
-                limit = len(tensors[i]) - self.operands[i].span + 1
-                check_range("lookup", lookup.numpy(), limit)
+            check_range("lookup", lookup.numpy(), len(tensors[i]) - self.operands[i].span + 1)
+            knots = lookup.data_ptr()
 
-        work = edges * self.edge_work + rows * self.node_work
-        chunks = self._count_chunks(rows, work, sum(sum_sizes.values()))
-        workers = min(available_threads(), chunks)
-        outputs = {
-            i: allocate((chunks, sum_sizes[i]) if i in sum_sizes else tensors[i].shape, self.dtype)
-            for i in self.wanted
-        }
-        scratch = allocate((workers, self.kernel.scratch_size), self.dtype)
-        knots = 0 if lookup is None else lookup.data_ptr()
-        arguments = [
-            *Header(0, chunks, rows, *graph, knots, scratch.data_ptr(), self.kernel.scratch_size)
-        ]
-        for i, tensor in enumerate(inputs):
-            output = outputs[i].data_ptr() if i in outputs else 0
-            arguments += tensor.data_ptr(), output, sum_sizes.get(i, 0)
-        run(self.kernel.address, arguments, workers)
+        sum_sizes = [0] * len(tensors)
+        for i in self.tables:
+            sum_sizes[i] = round_up(tensors[i].numel(), 16) if dense is None else dense.sum_size
+        chunks = self._count_chunks(rows, work, sum(sum_sizes))
+        workers, size = min(available_threads(), chunks), self.kernel.scratch_size
+        scratch = scratch_address(workers * size * dtype.itemsize)
+        arguments = [*Header(workers, chunks, rows, *graph, knots, scratch, size)]
+        outputs = {}
+        for i, address in enumerate(addresses):
+            if i in wanted:
+                shape = (chunks, sum_sizes[i]) if i in self.tables else tensors[i].shape
+                outputs[i] = allocate(shape, dtype)
+            arguments += address, outputs[i].data_ptr() if i in wanted else 0, sum_sizes[i]
+        run(self.kernel.address, arguments + [0] * workers, workers)
 
         for i in self.tables:
-            # NumPy adds the chunks in order, whatever the number of threads.
-            total = torch.from_numpy(np.add.reduce(outputs[i].numpy(), axis=0))
-            if self.dense is None:
-                outputs[i] = total[: tensors[i].numel()].view(tensors[i].shape).clone()
+            if dense is None:
+                total = _add_rows(outputs[i].numpy(), tensors[i].numel()).reshape(tensors[i].shape)
             else:
-                outputs[i] = total.index_select(0, self.unpacking[0]).mul_(self.unpacking[1])
+                total = _gather(outputs[i].numpy(), *self.unpacking)
+            outputs[i] = torch.from_numpy(total)
         return outputs
 
     def _count_chunks(self, rows: int, work: int, sum_size: int) -> int:

@@ -1,21 +1,88 @@
-"""Allocating a kernel's outputs."""
+"""Allocating a kernel's outputs.
 
-import ctypes
-import mmap
-from collections.abc import Sequence
+The system allocator hands large blocks back to the operating system, and faulting them in again
+takes longer than most kernels. So a bounded number of them is kept for reuse.
+"""
 
+import math
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
 import torch
 from torch import Tensor
 
-_HUGE_PAGE = 2 << 20
-_ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)
-_libc = None if _ADVICE is None else ctypes.CDLL(None)
+POOL_BYTES = 256 << 20
+_SMALL = 256 << 10
+_ALIGNMENT = 64
+_DTYPES = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
+
+
+@dataclass(eq=False)
+class _Block:
+    memory: np.ndarray
+    user: Callable[[], np.ndarray | None] = lambda: None
+
+
+_blocks: list[_Block] = []
+_lock = threading.Lock()
+_scratch = threading.local()
+
+
+def _start_afresh() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _blocks.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
+def release_memory() -> None:
+    """Give the blocks that are kept for reuse back to the system."""
+    with _lock:
+        _blocks.clear()
+    vars(_scratch).clear()
+
+
+def scratch_address(size: int) -> int:
+    """``size`` bytes that are the calling thread's until its next call."""
+    if size > getattr(_scratch, "size", -1):
+        _scratch.memory = _new_block(size).memory
+        _scratch.size, _scratch.address = size, _scratch.memory.ctypes.data
+    return _scratch.address
+
+
+def _new_block(size: int) -> _Block:
+    memory = np.empty(size + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages
+    start = -memory.ctypes.data % _ALIGNMENT
+    return _Block(memory[start : start + size])
 
 
 def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """``torch.empty``, on huge pages: faulting in small ones can take longer than the kernel."""
-    tensor = torch.empty(shape, dtype=dtype, device="cpu")
-    if _libc is not None and tensor.nbytes >= 2 * _HUGE_PAGE:
-        start = tensor.data_ptr() - tensor.data_ptr() % mmap.PAGESIZE
-        _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), _ADVICE)
-    return tensor
+    """Like ``torch.empty``."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _SMALL:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    with _lock:
+        # The last one used is the likeliest to be in the cache.
+        for block in reversed(_blocks):
+            if size <= len(block.memory) <= 2 * size and block.user() is None:
+                _blocks.remove(block)
+                _blocks.append(block)
+                break
+        else:
+            # Room to spare, which costs nothing until it is touched: batches vary in size.
+            block = _new_block(size + size // 4)
+            if len(block.memory) <= POOL_BYTES // 2:
+                _blocks.append(block)
+            while sum(len(each.memory) for each in _blocks) > POOL_BYTES:
+                del _blocks[0]
+        # The tensor's storage holds this view, and the block is idle once the view is gone.
+        view = np.ndarray(shape, _DTYPES[dtype], block.memory)
+        block.user = weakref.ref(view)
+    return torch.from_numpy(view)

@@ -1,6 +1,7 @@
 """Running a kernel on several threads."""
 
 import ctypes
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from ..jit import jit, parallel_launch
+from ..jit import call_parallel, jit
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
@@ -31,9 +32,9 @@ _run_parallel = jit(_on_each_worker, parallel=True)
 
 
 def run(kernel: int, arguments: Sequence[int], workers: int) -> None:
-    block = (ctypes.c_int64 * len(arguments))(*arguments)
+    block = array("q", arguments)
+    address = block.buffer_info()[0]
     if workers == 1:
-        _KERNEL(kernel)(block, 0)
+        _KERNEL(kernel)(address, 0)
     else:
-        with parallel_launch():
-            _run_parallel(kernel, ctypes.addressof(block), workers)
+        call_parallel(_run_parallel, kernel, address, workers)

@@ -1,0 +1,94 @@
+"""The type of a feature tensor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from e3nn import o3
+from torch import Tensor
+
+from .group import Group, Irrep, Representation
+from .planar import PlanarGroup
+from .spatial import O3
+
+
+@dataclass(frozen=True, repr=False)
+class FieldType:
+    """Runs of fields, in the order in which a feature tensor holds them."""
+
+    group: Group
+    runs: tuple[tuple[int, Representation], ...]
+
+    @property
+    def dim(self) -> int:
+        return sum([count * field.dim for count, field in self.runs])
+
+    @property
+    def num_fields(self) -> int:
+        return sum([count for count, _ in self.runs])
+
+    def __repr__(self) -> str:
+        return "+".join(f"{count}x{field.name}" for count, field in self.runs)
+
+    def __add__(self, other: "FieldType") -> "FieldType":
+        return FieldType(self.group, self.runs + field_type(other, self.group).runs)
+
+    def scalars(self, count: int) -> "FieldType":
+        """``count`` invariant fields of the same group."""
+        return field_type(f"{count}x0e", self.group)
+
+    def placed_irreps(self) -> Iterator[tuple[int, int, int, Irrep]]:
+        """Each irrep of each run: the run, its count, the irrep's first component, the irrep."""
+        for run, (count, field) in enumerate(self.runs):
+            for start, irrep in field.placed_irreps():
+                yield run, count, start, irrep
+
+    def check(self, x: Tensor) -> None:
+        if x.dim() == 0 or x.size(-1) != self.dim:
+            raise ValueError(
+                f"Fields {self} need features of width {self.dim}, but got shape {list(x.shape)}"
+            )
+
+    def split(self, x: Tensor) -> list[Tensor]:
+        """Views ``[..., count, dim]``, one for each run."""
+        self.check(x)
+        parts = x.split([count * field.dim for count, field in self.runs], dim=-1)
+        return [p.unflatten(-1, (n, f.dim)) for p, (n, f) in zip(parts, self.runs, strict=True)]
+
+    @staticmethod
+    def join(parts: list[Tensor]) -> Tensor:
+        """The inverse of :meth:`split`."""
+        flat = [part.flatten(-2) for part in parts]
+        return flat[0] if len(flat) == 1 else torch.cat(flat, dim=-1)
+
+    def transform(self, x: Tensor, angle: Tensor, flip: Tensor | None = None) -> Tensor:
+        """Act on ``[..., N, dim]`` with one element of a planar group for each of the N rows."""
+        if not isinstance(self.group, PlanarGroup):
+            raise TypeError("Rotate fields in 3D with e3nn's Irreps.D_from_matrix")
+        flip = torch.zeros_like(angle) if flip is None else flip
+        return self.join(
+            [
+                part @ self.group.matrices(field, angle, flip).to(x).mT
+                for part, (_, field) in zip(self.split(x), self.runs, strict=True)
+            ]
+        )
+
+
+def as_group(group: Group | str) -> Group:
+    if isinstance(group, Group):
+        return group
+    return O3() if group.upper() in ("O3", "O(3)") else PlanarGroup.from_name(group)
+
+
+def field_type(fields: Any, group: Group | str | None = None) -> FieldType:
+    """Read ``fields``, a string or e3nn's ``Irreps``. The default group is O(3)."""
+    if isinstance(fields, FieldType):
+        if group is not None and fields.group != as_group(group):
+            raise ValueError(f"Fields {fields} belong to {fields.group}, not to {group}")
+        return fields
+    if group is None and any(name in str(fields) for name in ("scalar", "vector", "regular")):
+        raise ValueError(f"Fields '{fields}' need a group, such as group='C6'")
+    group = O3() if group is None else as_group(group)
+    text = str(o3.Irreps(fields) if isinstance(group, O3) else fields)
+    return FieldType(group, tuple(run for run in group.parse(text) if run[0]))

@@ -1,0 +1,38 @@
+"""Rotations and reflections of space, in e3nn's conventions."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from e3nn import o3
+from torch import Tensor
+
+from .group import Group, Irrep, Representation
+
+
+@dataclass(frozen=True, repr=False)
+class O3(Group):
+    name = "O3"
+
+    def parse(self, fields: str) -> tuple[tuple[int, Representation], ...]:
+        return tuple(
+            (count, Representation(str(ir), (Irrep(ir.l, ir.p < 0, ir.dim),)))
+            for count, ir in o3.Irreps(fields)
+        )
+
+    def intertwiners(self, source: Irrep, target: Irrep) -> Tensor:
+        identity = torch.eye(target.dim, source.dim, dtype=torch.float64)
+        return identity.expand(int(source == target), -1, -1)
+
+
+def coupling(l1: int, l2: int, l3: int) -> Tensor:
+    """Wigner's 3j symbols ``[2 l1 + 1, 2 l2 + 1, 2 l3 + 1]`` in float64, with norm 1."""
+    symbols = o3.wigner_3j(l1, l2, l3, dtype=torch.float64, device="cpu")
+    return symbols * (symbols.abs() > 1e-12)
+
+
+@cache
+def coupling_entries(l1: int, l2: int, l3: int) -> tuple[tuple[float, int, int, int], ...]:
+    """The symbols that are not zero, each with its three components."""
+    symbols = coupling(l1, l2, l3)
+    return tuple((float(symbols[i, j, k]), i, j, k) for i, j, k in symbols.nonzero().tolist())

@@ -1,0 +1,19 @@
+"""The flat parameter that holds a layer's dense blocks."""
+
+import torch
+from torch import Tensor
+
+from ..kernels import Block
+
+
+def block_views(weight: Tensor, blocks: tuple[Block, ...]) -> list[Tensor]:
+    """The blocks as matrices, without their scale."""
+    parts = weight.split([block.rows * block.columns for block in blocks])
+    return [part.view(block.rows, block.columns) for part, block in zip(parts, blocks, strict=True)]
+
+
+@torch.no_grad()
+def reset_blocks(weight: Tensor, blocks: tuple[Block, ...], fan_ins: list[float]) -> None:
+    """Draw each block with variance ``1 / fan_in``, as suits the learning rates of torch layers."""
+    for matrix, fan_in in zip(block_views(weight, blocks), fan_ins, strict=True):
+        matrix.normal_(std=fan_in**-0.5)

@@ -1,0 +1,116 @@
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import MessagePassing
+from torch_geometric.typing import Size, SparseTensor
+from torch_geometric.utils import degree, to_edge_index
+
+from ..kernels import has_kernels
+
+Path = Literal["auto", "fused", "message"]
+Features = Tensor | tuple[Tensor, Tensor | None]
+
+_STEPS = ("propagate", "message", "aggregate", "update")
+_HOOKS = tuple(f"_{step}_forward_{kind}" for step in _STEPS[:3] for kind in ("hooks", "pre_hooks"))
+
+
+class FusedMessagePassing(MessagePassing):
+    """A layer whose ``message()`` is its definition, and which has a kernel that equals it.
+
+    Args:
+        path: ``"fused"``, ``"message"``, or ``"auto"``: the kernel, unless a hook, explain mode or
+            a subclass needs to see messages. It can be changed later, as ``conv.path``.
+        aggr: ``"sum"`` or ``"mean"``; others do not commute with rotations.
+    """
+
+    def __init__(self, path: Path = "auto", aggr: str = "sum", **kwargs: Any) -> None:
+        if aggr not in ("sum", "add", "mean"):
+            raise ValueError(
+                f"aggr={aggr!r} is not equivariant on features that rotate. Use 'sum' or 'mean'."
+            )
+        if kwargs.get("node_dim", -2) != -2 or kwargs.get("decomposed_layers", 1) != 1:
+            raise ValueError("Fields need their nodes in dimension -2, and cannot be decomposed")
+        super().__init__(aggr=aggr, **kwargs)
+        self.path = path
+        self._overrides = self._find_overrides()
+        self.active_path()
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """Keep PyG's generic ``propagate``: its generated one is fixed by a first instance."""
+
+    def _find_overrides(self) -> bool:
+        """Whether a subclass redefines a step after the kernel was defined."""
+        for cls in type(self).__mro__:
+            if "fused_aggregate" in vars(cls):
+                break
+            if any(step in vars(cls) for step in _STEPS):
+                return True
+        return False
+
+    def active_path(self, x: Tensor | None = None) -> Literal["fused", "message"]:
+        """The path that a call takes; give ``x`` to account for its device and dtype."""
+        if self.path not in ("auto", "fused", "message"):
+            raise ValueError(f"'path' must be 'auto', 'fused' or 'message', got {self.path!r}")
+        watched = self._overrides or self.explain or any([len(getattr(self, h)) for h in _HOOKS])
+        if self.path == "fused" and watched:
+            raise ValueError(
+                "path='fused' would skip a hook, explain mode or an overridden message(). "
+                "Use path='auto'."
+            )
+        if self.path == "auto":
+            return "message" if watched or not (x is None or has_kernels(x)) else "fused"
+        return self.path
+
+    def fused_aggregate(self, x: Tensor, edge_index: Tensor, receivers: int, **edge: Any) -> Tensor:
+        """The sum of ``message()`` at each receiver. Senders are in row 0 of ``edge_index``."""
+        raise NotImplementedError
+
+    def resolve(self, x: Features, edge_index: Any, size: Size) -> tuple[Tensor, Tensor, int]:
+        """The senders' features, a plain ``edge_index``, and the number of receivers."""
+        x, x_receivers = (x, None) if isinstance(x, Tensor) else x
+        if x.dim() < 2:
+            raise ValueError(f"Expected features of shape [..., nodes, dim], got {list(x.shape)}")
+        sizes = self._check_input(edge_index, size)
+        if isinstance(edge_index, EdgeIndex):
+            sizes = [a if a is not None else b for a, b in zip(size or sizes, sizes, strict=True)]
+            edge_index = edge_index.as_tensor()
+        elif isinstance(edge_index, SparseTensor) or edge_index.layout != torch.strided:
+            edge_index = to_edge_index(edge_index)[0].flip(0)
+        senders, receivers = sizes if self.flow == "source_to_target" else sizes[::-1]
+        for count, features in ((senders, x), (receivers, x_receivers)):
+            if count is not None and features is not None and count != features.size(-2):
+                raise ValueError(f"'size' says {count} nodes, but features have {features.size(-2)}")
+        if receivers is None:
+            receivers = (x if x_receivers is None else x_receivers).size(-2)
+        return x, edge_index.long(), receivers
+
+    def gather(self, x: Tensor, edge_index: Tensor, receivers: int, **edge: Any) -> Tensor:
+        """Aggregate messages on the active path, from the results of :meth:`resolve`."""
+        forward = self.flow == "source_to_target"
+        if self.active_path(x) == "message":
+            size = (x.size(-2), receivers) if forward else (receivers, x.size(-2))
+            pair = (x, None) if forward else (None, x)
+            return self.propagate(edge_index, size=size, x=pair, **edge)
+        edge_index = edge_index if forward else edge_index.flip(0)
+        out = self.fused_aggregate(x, edge_index, receivers, **edge)
+        if self.aggr == "mean":
+            out = out / degree(edge_index[1], receivers, out.dtype).clamp(min=1)[:, None]
+        return out
+
+
+def check_edge_attr(edge_attr: Tensor | None, edge_dim: int | None, edges: int) -> Tensor | None:
+    """Return invariant edge features as ``[edges, edge_dim]``."""
+    if edge_attr is None:
+        if edge_dim:
+            raise ValueError(f"This layer was built with edge_dim={edge_dim} and needs 'edge_attr'")
+        return None
+    edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
+    if not edge_dim:
+        raise ValueError(f"Build the layer with edge_dim={edge_attr.size(-1)} to use 'edge_attr'")
+    if edge_attr.shape != (edges, edge_dim):
+        raise ValueError(
+            f"Expected 'edge_attr' of shape {[edges, edge_dim]}, got {list(edge_attr.shape)}"
+        )
+    return edge_attr

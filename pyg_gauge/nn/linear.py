@@ -1,0 +1,67 @@
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..groups import Group, field_type
+from ..kernels import Block, Link, Mixing, Slot, contract
+from ._layout import segments
+from ._weights import reset_blocks
+from .scalar_bias import ScalarBias
+
+
+class Linear(torch.nn.Module):
+    """The most general equivariant linear map of each node's features.
+
+    Args:
+        in_fields: The input type: e3nn's ``Irreps``, or a string.
+        out_fields: The output type. A field that no input can reach is refused.
+        group: The group of a surface, such as ``"C6"``; O(3) by default.
+        bias: Add a learned constant to scalar and regular fields.
+
+    Shapes:
+        ``[..., in_fields.dim]`` to ``[..., out_fields.dim]``
+    """
+
+    def __init__(
+        self, in_fields: Any, out_fields: Any, group: Group | str | None = None, bias: bool = True
+    ) -> None:
+        super().__init__()
+        self.in_fields = field_type(in_fields, group)
+        self.out_fields = field_type(out_fields, self.in_fields.group)
+        blocks: list[Block] = []
+        links: list[Link] = []
+        fan_in: Counter[tuple[int, int]] = Counter()
+        outputs = []
+        for a, rows, i, source in self.in_fields.placed_irreps():
+            for b, columns, j, target in self.out_fields.placed_irreps():
+                for matrix in self.in_fields.group.intertwiners(source, target):
+                    for m, n in matrix.nonzero().tolist():  # every entry is 1 or -1
+                        slots = Slot(0, a, i + n), Slot(1, b, j + m)
+                        links.append(Link(len(blocks), slots, int(matrix[m, n].sign())))
+                    blocks.append(Block(rows, columns, 1.0))
+                    outputs.append((b, j))
+                    fan_in[b, j] += rows
+        for b, (_, field) in enumerate(self.out_fields.runs):
+            if all(run != b for run, _ in outputs):
+                raise ValueError(f"No linear map takes {self.in_fields} to {field.name}")
+        self._fan_ins: list[float] = [fan_in[output] for output in outputs]
+        sides = segments(self.in_fields, True), segments(self.out_fields, True)
+        self._mixing = Mixing.between(*sides, tuple(blocks), tuple(links))
+        self.weight = torch.nn.Parameter(torch.empty(self._mixing.operands[2].width))
+        self.bias = ScalarBias.where_possible(self.out_fields, bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        reset_blocks(self.weight, self._mixing.blocks, self._fan_ins)
+        if self.bias is not None:
+            self.bias.reset_parameters()
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.in_fields.check(x)
+        out = contract(self._mixing, [x, None, self.weight])
+        return out if self.bias is None else out + self.bias()
+
+    def extra_repr(self) -> str:
+        return f"{self.in_fields} -> {self.out_fields}"

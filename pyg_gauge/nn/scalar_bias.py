@@ -1,0 +1,33 @@
+import torch
+from torch import Tensor
+
+from ..groups import FieldType
+
+
+class ScalarBias(torch.nn.Module):
+    """One learned constant for each scalar or regular field; no other field may have one."""
+
+    source: Tensor
+
+    def __init__(self, fields: FieldType) -> None:
+        super().__init__()
+        source: list[int] = []
+        count = 0
+        for copies, field in fields.runs:
+            for _ in range(copies):
+                count += field.is_permutation
+                source += [count if field.is_permutation else 0] * field.dim
+        self.register_buffer("source", torch.tensor(source), persistent=False)
+        self.weight = torch.nn.Parameter(torch.zeros(count))
+
+    @classmethod
+    def where_possible(cls, fields: FieldType, wanted: bool) -> "ScalarBias | None":
+        possible = any(field.is_permutation for _, field in fields.runs)
+        return cls(fields) if wanted and possible else None
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.zeros_(self.weight)
+
+    def forward(self) -> Tensor:
+        """The bias of each component, ``[fields.dim]``."""
+        return torch.nn.functional.pad(self.weight, (1, 0)).index_select(0, self.source)

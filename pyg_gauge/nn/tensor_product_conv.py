@@ -1,0 +1,238 @@
+import math
+from typing import Any, NamedTuple
+
+import torch
+from e3nn import o3
+from torch import Tensor
+from torch_geometric.typing import OptTensor, Size
+
+from ..groups import field_type
+from ..groups.spatial import coupling
+from ..kernels import (
+    Block,
+    EdgeProduct,
+    Index,
+    Link,
+    Mixing,
+    Operand,
+    Path,
+    Segment,
+    Slot,
+    Term,
+    contract,
+)
+from ._layout import coupling_terms, irreps_segments
+from ._weights import block_views, reset_blocks
+from .constant import Constant
+from .edge_basis import SPAN, EdgeBasis, EdgeTerms
+from .fused_message_passing import Features, FusedMessagePassing, check_edge_attr
+from .fused_message_passing import Path as LayerPath
+from .radial_spline import RadialSpline
+
+
+class _Route(NamedTuple):
+    """One way from an input run, through a harmonic, to the output runs of one irrep."""
+
+    source: int
+    channels: int
+    degrees: tuple[int, int, int]
+    targets: tuple[int, ...]
+
+
+class TensorProductConv(FusedMessagePassing):
+    r"""The E(3)-equivariant convolution of Tensor Field Networks (arXiv 1802.08219).
+
+    .. math::
+        F'_a = \frac{1}{\sqrt{n}} \sum_b W \left[ R(|x_{ab}|) \, Y(x_{ab}) \otimes F_b \right]
+
+    Every input channel has its own radial function :math:`R` for each allowed pair of a harmonic
+    and an output irrep, and :math:`W` mixes the channels. A node's own features are not added.
+
+    Args:
+        irreps_in: The input type, as e3nn's ``Irreps`` or a string.
+        irreps_out: The output type.
+        lmax: The highest degree of the harmonics.
+        cutoff: The distance at which messages have faded to zero.
+        edge_dim: The width of invariant ``edge_attr``. Each radial function is then multiplied by
+            its own learned ``1 + edge_attr @ a``.
+        num_neighbors: The constant :math:`n`, a typical degree.
+        intervals: The number of pieces of the radial splines.
+        radial_hidden: The width of the radial network.
+        path: See :class:`FusedMessagePassing`.
+
+    Shapes:
+        - ``x``: ``[..., N, irreps_in.dim]``
+        - ``edge_geom``: ``[E, 3]``, the sender's position minus the receiver's, or what
+          ``conv.edge_basis`` makes of it
+        - output: ``[..., N, irreps_out.dim]``
+    """
+
+    def __init__(
+        self,
+        irreps_in: o3.Irreps | str,
+        irreps_out: o3.Irreps | str,
+        lmax: int = 2,
+        cutoff: float = 5.0,
+        edge_dim: int | None = None,
+        num_neighbors: float = 16.0,
+        intervals: int = 48,
+        radial_hidden: int = 64,
+        path: LayerPath = "auto",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(path, **kwargs)
+        self.in_fields, self.out_fields = field_type(irreps_in, "O3"), field_type(irreps_out, "O3")
+        self.irreps_in = o3.Irreps(str(self.in_fields))
+        self.irreps_out = o3.Irreps(str(self.out_fields))
+        self.lmax, self.cutoff, self.edge_dim = lmax, cutoff, edge_dim
+        self.edge_basis = EdgeBasis(lmax, cutoff, intervals)
+        self._routes = _find_routes(self.irreps_in, self.irreps_out, lmax)
+        self._couplings = torch.nn.ModuleList(
+            Constant(coupling(*route.degrees) * _gain(route)) for route in self._routes
+        )
+        self._product = self._describe_product()
+        self._mixing = self._describe_mixing(1.0 if self.aggr == "mean" else num_neighbors**-0.5)
+
+        functions = sum(route.channels for route in self._routes)
+        self.radial = RadialSpline(functions, intervals, radial_hidden)
+        self.weight = torch.nn.Parameter(torch.empty(self._mixing.operands[2].width))
+        self.edge_weight = torch.nn.Parameter(torch.empty(edge_dim, functions)) if edge_dim else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.radial.reset_parameters()
+        fan_ins: list[float] = [
+            sum(other.channels for other in self._routes if target in other.targets)
+            for route in self._routes
+            for target in route.targets
+        ]
+        reset_blocks(self.weight, self._mixing.blocks, fan_ins)
+        if self.edge_weight is not None:
+            torch.nn.init.normal_(self.edge_weight, std=0.5 * len(self.edge_weight) ** -0.5)
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Tensor,
+        edge_geom: Tensor | EdgeTerms,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+    ) -> Tensor:
+        x, edge_index, receivers = self.resolve(x, edge_index, size)
+        self.in_fields.check(x)
+        terms = self.edge_basis(edge_geom.to(x.dtype)) if isinstance(edge_geom, Tensor) else edge_geom
+        if terms.settings != self.edge_basis.settings:
+            raise ValueError(
+                f"'edge_geom' was expanded for (lmax, cutoff, intervals) = {terms.settings}, "
+                f"but this layer has {self.edge_basis.settings}"
+            )
+        edges = edge_index.size(1)
+        if terms.knot.size(0) != edges:
+            raise ValueError(f"'edge_geom' has {len(terms.knot)} rows for {edges} edges")
+        edge_attr = check_edge_attr(edge_attr, self.edge_dim, edges)
+        edge_attr = None if edge_attr is None else edge_attr.to(x.dtype)
+        return self.gather(x, edge_index, receivers, terms=terms, edge_attr=edge_attr)
+
+    def message(self, x_j: Tensor, terms: EdgeTerms, edge_attr: OptTensor) -> Tensor:
+        table = self.radial()
+        radial = sum(terms.spline[:, k, None] * table[terms.knot + k] for k in range(SPAN))
+        if edge_attr is not None:
+            radial = radial * (1 + edge_attr @ self.edge_weight)
+        radials = radial.split([route.channels for route in self._routes], dim=-1)  # type: ignore[union-attr]
+        fields = self.in_fields.split(x_j)
+        harmonics = terms.harmonics.split([2 * n + 1 for n in range(self.lmax + 1)], dim=-1)
+        blocks = self._mixing.blocks
+        matrices = iter(block_views(self.weight * blocks[0].scale, blocks))
+
+        out: list[Any] = [0] * len(self.out_fields.runs)
+        for route, symbols, function in zip(self._routes, self._couplings, radials, strict=True):
+            kernel = torch.einsum("ijk,ej->eik", symbols.value, harmonics[route.degrees[1]])
+            product = function[..., None] * (fields[route.source] @ kernel)
+            for target in route.targets:
+                out[target] = out[target] + (product.mT @ next(matrices)).mT
+        return self.out_fields.join(out)
+
+    def fused_aggregate(  # type: ignore[override]
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        receivers: int,
+        terms: EdgeTerms,
+        edge_attr: Tensor | None,
+    ) -> Tensor:
+        operands = [x, None, terms.harmonics, terms.spline, self.radial()]
+        if edge_attr is not None and self.edge_weight is not None:
+            pad = torch.nn.functional.pad
+            operands.append(pad(edge_attr, (1, 0), value=1.0))
+            operands.append(pad(self.edge_weight, (0, 0, 1, 0), value=1.0).flatten())
+        sums = contract(self._product, operands, edge_index, terms.knot, receivers)
+        return contract(self._mixing, [sums, None, self.weight])
+
+    def _describe_product(self) -> EdgeProduct:
+        routes = self._routes
+        functions = tuple(Segment(route.channels) for route in routes)
+        sums = tuple(Segment(r.channels, 2 * r.degrees[2] + 1, interleaved=False) for r in routes)
+        operands = [
+            Operand("x", Index.SENDER, irreps_segments(self.irreps_in)),
+            Operand("sums", Index.RECEIVER, sums),
+            Operand.scalars("harmonics", Index.EDGE, (self.lmax + 1) ** 2),
+            Operand.scalars("spline", Index.EDGE, SPAN),
+            Operand("radial", Index.LOOKUP, functions * SPAN, span=SPAN),
+        ]
+        # Each of these factors sums a table's rows, weighted by the scalars before the table.
+        tables = {4: SPAN}
+        if self.edge_dim:
+            tables[6] = self.edge_dim + 1
+            operands.append(Operand.scalars("edge_attr", Index.EDGE, tables[6]))
+            operands.append(Operand("edge_weight", Index.SHARED, functions * tables[6]))
+        paths = []
+        for n, route in enumerate(routes):
+            firsts = Slot(0, route.source, 0), Slot(2, 0, route.degrees[1] ** 2), Slot(1, n, 0)
+            factors = [coupling_terms(route.degrees, firsts, _gain(route))]
+            for table, rows in tables.items():
+                pairs = [(Slot(table - 1, 0, k), Slot(table, k * len(routes) + n, 0)) for k in range(rows)]
+                factors.append(tuple(Term(1.0, pair) for pair in pairs))
+            paths.append(Path(route.channels, tuple(factors)))
+        return EdgeProduct(tuple(operands), tuple(paths))
+
+    def _describe_mixing(self, scale: float) -> Mixing:
+        blocks: list[Block] = []
+        links = []
+        for n, route in enumerate(self._routes):
+            for target in route.targets:
+                count, irrep = self.irreps_out[target]
+                for m in range(irrep.dim):
+                    links.append(Link(len(blocks), (Slot(0, n, m), Slot(1, target, m))))
+                blocks.append(Block(route.channels, count, scale))
+        sums, out = self._product.operands[1].segments, irreps_segments(self.irreps_out)
+        return Mixing.between(sums, out, tuple(blocks), tuple(links))
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.irreps_in} -> {self.irreps_out}, "
+            f"lmax={self.lmax}, cutoff={self.cutoff}, path={self.active_path()})"
+        )
+
+
+def _gain(route: _Route) -> float:
+    """The factor that gives each output component the variance of an input component."""
+    return math.sqrt(2 * route.degrees[2] + 1)
+
+
+def _find_routes(irreps_in: o3.Irreps, irreps_out: o3.Irreps, lmax: int) -> tuple[_Route, ...]:
+    routes = []
+    for source, (channels, irrep) in enumerate(irreps_in):
+        for degree in range(lmax + 1):
+            for result in irrep * o3.Irrep(degree, (-1) ** degree):
+                targets = tuple(i for i, run in enumerate(irreps_out) if run.ir == result)
+                if targets:
+                    routes.append(_Route(source, channels, (irrep.l, degree, result.l), targets))
+    reached = {target for route in routes for target in route.targets}
+    missing = [str(run.ir) for i, run in enumerate(irreps_out) if i not in reached]
+    if missing or not routes:
+        raise ValueError(
+            f"No product of {irreps_in} with harmonics up to l = {lmax} gives "
+            f"{', '.join(missing) or 'an output'}. Raise 'lmax' or change the irreps."
+        )
+    return tuple(routes)
