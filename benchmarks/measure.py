@@ -71,7 +71,19 @@ def training_step(function, *leaves):
 
 
 def print_row(*cells):
-    print("|", " | ".join(f"{c:,.3g}" if isinstance(c, float) and c < 1000 else f"{c:,.0f}" if isinstance(c, float) else str(c) for c in cells), "|", flush=True)
+    print(
+        "|",
+        " | ".join(
+            f"{c:,.3g}"
+            if isinstance(c, float) and c < 1000
+            else f"{c:,.0f}"
+            if isinstance(c, float)
+            else str(c)
+            for c in cells
+        ),
+        "|",
+        flush=True,
+    )
 
 
 def print_header(*titles):

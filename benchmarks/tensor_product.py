@@ -61,7 +61,7 @@ def product_step(function, tp, graph, harmonics_grad=False, second=False, shuffl
 def conv_step(conv, irreps, graph):
     x = torch.randn(graph.num_nodes, o3.Irreps(irreps).dim, requires_grad=True)
     return training_step(
-        lambda: conv(x, graph.edge_index.clone(), graph.edge_geom), x, *conv.parameters()
+        lambda: conv(x, graph.edge_index.clone(), graph.edge_geom.clone()), x, *conv.parameters()
     )
 
 

@@ -139,5 +139,7 @@ class QM9(InMemoryDataset):
             if self.pre_filter is None and self.pre_transform is None:
                 torch.save((self._data.to_dict(), self.slices, Data), path)
             else:
-                kept = filter(self.pre_filter or (lambda _: True), map(self.get, range(len(smiles))))
+                kept = filter(
+                    self.pre_filter or (lambda _: True), map(self.get, range(len(smiles)))
+                )
                 self.save(list(map(self.pre_transform or (lambda data: data), kept)), str(path))

@@ -36,3 +36,16 @@ def coupling_entries(l1: int, l2: int, l3: int) -> tuple[tuple[float, int, int, 
     """The symbols that are not zero, each with its three components."""
     symbols = coupling(l1, l2, l3)
     return tuple((float(symbols[i, j, k]), i, j, k) for i, j, k in symbols.nonzero().tolist())
+
+
+def irreps_matrix(irreps: o3.Irreps, matrix: Tensor) -> Tensor:
+    """How an orthogonal ``matrix`` acts on ``irreps``. e3nn's route by angles loses six digits."""
+    sign = torch.linalg.det(matrix.double()).sign()
+    rotation = sign * matrix.double()
+    by_degree = [rotation.new_ones(1, 1)]
+    for degree in range(1, irreps.lmax + 1):
+        symbols = coupling(degree - 1, 1, degree).flatten(0, 1)
+        both = torch.kron(by_degree[-1], rotation.contiguous())
+        by_degree.append((2 * degree + 1) * symbols.T @ both @ symbols)
+    blocks = [by_degree[ir.l] * (sign if ir.p < 0 else 1) for n, ir in irreps for _ in range(n)]
+    return torch.block_diag(*blocks)

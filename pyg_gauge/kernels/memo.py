@@ -3,49 +3,61 @@
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
+import xxhash
 from torch import Tensor
 
 T = TypeVar("T")
+
+_RESULTS_PER_TENSOR = 6
 
 
 @dataclass
 class _Entry:
     tensor: weakref.ref[Tensor]
-    state: Any
+    state: Hashable
     results: dict[Hashable, Any] = field(default_factory=dict)
 
 
 _entries: dict[int, _Entry] = {}
 
 
-def derived(tensor: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
-    """Return ``compute()``, a function of ``tensor`` and ``key`` that must not hold ``tensor``."""
+def _state(tensor: Tensor) -> Hashable:
+    """Something that changes when the tensor does, or ``None`` if nothing should be kept."""
+    if type(tensor) is not Tensor or tensor.requires_grad:
+        return None
+    if tensor.is_cpu and tensor.dtype != torch.bfloat16:
+        # The version counter misses edits through NumPy, and hashing is cheap here.
+        content = xxhash.xxh3_128_digest(tensor.contiguous().numpy())
+        return tensor.shape, tensor.dtype, content
+    return None if tensor.is_inference() else (tensor._version, tensor.data_ptr())
+
+
+def derived(tensor: Tensor, key: Hashable, compute: Callable[[], T], *others: Tensor) -> T:
+    """Return ``compute()``, a function of the tensors and ``key`` that must not hold ``tensor``."""
     if (
         torch.compiler.is_compiling()
-        or type(tensor) is not Tensor
-        or tensor.requires_grad
         or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or (state := _state(tensor)) is None
     ):
         return compute()
     identity = id(tensor)
     entry = _entries.get(identity)
-    if tensor.is_cpu and tensor.dtype != torch.bfloat16:
-        # The version counter misses edits through NumPy, and comparing is cheap here.
-        content = tensor.numpy()
-        state: Any = None if entry and np.array_equal(entry.state, content) else content.copy()
-    elif tensor.is_inference():
-        return compute()
-    else:
-        state = None if entry and entry.state == tensor._version else tensor._version
-    if entry is None or state is not None:
-        reference = weakref.ref(tensor, lambda _, entries=_entries: entries.pop(identity, None))  # type: ignore[misc]
+    if entry is None or entry.state != state:
+        reference = weakref.ref(tensor, partial(_entries.pop, identity))
         entry = _entries[identity] = _Entry(reference, state)
-    if key not in entry.results:
+    # Each other tensor is stood for by an object that lasts as long as it stays the same.
+    key = key, *(derived(other, "token", object) for other in others)
+    result = entry.results.pop(key, None)
+    if result is None:
         # A result that was made for inference could not be saved for a later backward pass.
         with torch.inference_mode(False):
-            entry.results[key] = compute()
-    return entry.results[key]
+            result = compute()
+    entry.results[key] = result
+    for stale in list(entry.results)[:-_RESULTS_PER_TENSOR]:
+        entry.results.pop(stale, None)
+    return result

@@ -139,7 +139,10 @@ class _Partials(torch.autograd.Function):
                 _Partials.apply(
                     key,
                     wanted,
-                    *(t if d is None else t.select(d, n) for t, d in zip(tensors, dims, strict=True)),
+                    *(
+                        t if d is None else t.select(d, n)
+                        for t, d in zip(tensors, dims, strict=True)
+                    ),
                 )
                 for n in range(info.batch_size)
             ]

@@ -1,5 +1,6 @@
 """Networks assembled from the layers, and their saved form."""
 
 from .molecule_net import MoleculeNet
+from .saved import load_model, load_pretrained, save_model
 
-__all__ = ["MoleculeNet"]
+__all__ = ["MoleculeNet", "load_model", "load_pretrained", "save_model"]

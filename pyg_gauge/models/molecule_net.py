@@ -106,7 +106,9 @@ class MoleculeNet(torch.nn.Module):
 
         offsets = centered(data.pos.double(), z[:, None].double())
         if self.readout == "extent":
-            second_moments = (z + atomic / 10) * offsets.square().sum(dim=1) * _BOHRS_PER_ANGSTROM**2
+            second_moments = (
+                (z + atomic / 10) * offsets.square().sum(dim=1) * _BOHRS_PER_ANGSTROM**2
+            )
             return scatter(second_moments + atomic, batch, 0, graphs)
         dipoles = centered(atomic, torch.ones_like(atomic))[:, None] * offsets
         if self.dipoles is not None:
@@ -142,7 +144,6 @@ class _Interaction(torch.nn.Module):
         # Runs are in order of degree, so the narrower of two types is the start of the wider.
         self.growth = irreps_out.dim - irreps_in.dim
         self.values = nn.Linear(irreps_out, irreps_out, bias=False)
-        self.keys = nn.Linear(irreps_out, irreps_out)
         self.product = nn.FieldProduct(irreps_out)
         self.width, fields = irreps_out[0].mul, irreps_out.num_irreps
         self.gates = _perceptron(self.width + fields, self.width, fields)
@@ -151,6 +152,6 @@ class _Interaction(torch.nn.Module):
         skip = torch.nn.functional.pad(x, (0, self.growth)) if self.growth else x
         x = skip + self.conv(x, edge_index, terms)
         values = self.values(x)
-        invariants = self.product.dot(values, self.keys(x))
+        invariants = self.product.dot(values, x)
         gates = self.gates(torch.cat([x[:, : self.width], invariants], dim=1))
         return x + self.product.scale(values, gates)

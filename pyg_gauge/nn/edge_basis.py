@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from ..groups.spatial import coupling
+from ._expect import expect
 from .constant import Constant
 
 MAX_L = 11
@@ -37,13 +38,20 @@ class EdgeBasis(torch.nn.Module):
         if not 0 <= lmax <= MAX_L:
             raise ValueError(f"'lmax' must be from 0 to {MAX_L}, got {lmax}")
         if not 0 < cutoff < math.inf or intervals < 1:
-            raise ValueError(f"'cutoff' and 'intervals' must be positive, got {cutoff}, {intervals}")
+            raise ValueError(
+                f"'cutoff' and 'intervals' must be positive, got {cutoff}, {intervals}"
+            )
         self.settings = lmax, float(cutoff), intervals
         self.raising = torch.nn.ModuleList(Constant(_raising(n)) for n in range(1, lmax + 1))
-        powers = [[1, -3, 3, -1], [4, 0, -6, 3], [1, 3, 3, -3], [0, 0, 0, 1]]
+        # In powers of the way left to the next knot, so that the cutoff gives an exact zero.
+        powers = [[0, 0, 0, 1], [1, 3, 3, -3], [4, 0, -6, 3], [1, -3, 3, -1]]
         self.polynomials = Constant(torch.tensor(powers).double().T / 6)
 
     def forward(self, vectors: Tensor) -> EdgeTerms:
+        with torch.autocast(vectors.device.type, enabled=False):
+            return self._expand(vectors)
+
+    def _expand(self, vectors: Tensor) -> EdgeTerms:
         if vectors.dim() != 2 or vectors.size(1) != 3:
             raise ValueError(
                 f"Expected 'edge_geom' of shape [num_edges, 3], got {list(vectors.shape)}"
@@ -52,7 +60,7 @@ class EdgeBasis(torch.nn.Module):
         # Edges innermost: torch is slow along short dimensions.
         vectors = vectors.T.contiguous()
         square = (vectors * vectors).sum(dim=0)
-        _check_finite(square)
+        expect(square < math.inf, "'edge_geom' is NaN or infinite")
         apart = square > 1e-24
         inverse = torch.where(apart, square, 1.0).rsqrt() * apart
         direction = vectors * inverse
@@ -63,7 +71,7 @@ class EdgeBasis(torch.nn.Module):
 
         place = (square * inverse * (intervals / cutoff)).clamp(max=intervals)
         knot = place.detach().long().clamp(0, intervals - 1)
-        t = place - knot
+        t = (knot + 1) - place
         spline = torch.stack([one, t, t * t, t * t * t]).T @ self.polynomials.like(t)
         return EdgeTerms(torch.cat(harmonics).T.contiguous(), knot, spline, self.settings)
 
@@ -74,12 +82,3 @@ def _raising(degree: int) -> Tensor:
     # Along the y axis, only the middle component of a harmonic is not zero: it is sqrt(2l + 1).
     scale = math.sqrt((2 * degree + 1) / (2 * degree - 1)) / symbols[degree - 1, 1, degree]
     return scale * symbols.flatten(0, 1).T
-
-
-def _check_finite(square: Tensor) -> None:
-    if torch._C._are_functorch_transforms_active():
-        return
-    if torch.compiler.is_compiling() or not square.is_cpu:
-        torch._assert_async(square.isfinite().all(), "'edge_geom' is NaN or infinite")
-    elif not math.isfinite(square.detach().sum()):
-        raise ValueError(f"'edge_geom' is NaN or infinite at edge {int(square.nan_to_num(math.inf).argmax())}")

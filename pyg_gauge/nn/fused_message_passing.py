@@ -53,7 +53,7 @@ class FusedMessagePassing(MessagePassing):
         """The path that a call takes; give ``x`` to account for its device and dtype."""
         if self.path not in ("auto", "fused", "message"):
             raise ValueError(f"'path' must be 'auto', 'fused' or 'message', got {self.path!r}")
-        watched = self._overrides or self.explain or any([len(getattr(self, h)) for h in _HOOKS])
+        watched = self._overrides or self.explain or any(getattr(self, h) for h in _HOOKS)
         if self.path == "fused" and watched:
             raise ValueError(
                 "path='fused' would skip a hook, explain mode or an overridden message(). "
@@ -81,7 +81,9 @@ class FusedMessagePassing(MessagePassing):
         senders, receivers = sizes if self.flow == "source_to_target" else sizes[::-1]
         for count, features in ((senders, x), (receivers, x_receivers)):
             if count is not None and features is not None and count != features.size(-2):
-                raise ValueError(f"'size' says {count} nodes, but features have {features.size(-2)}")
+                raise ValueError(
+                    f"'size' says {count} nodes, but features have {features.size(-2)}"
+                )
         if receivers is None:
             receivers = (x if x_receivers is None else x_receivers).size(-2)
         return x, edge_index.long(), receivers

@@ -60,7 +60,9 @@ class FusedTensorProduct(FusedMessagePassing):
     ) -> Tensor:
         if edge_weight is None and self.tp.weight_numel > 0:
             if not self.tp.internal_weights:
-                raise ValueError("This tensor product has no weights of its own: pass 'edge_weight'")
+                raise ValueError(
+                    "This tensor product has no weights of its own: pass 'edge_weight'"
+                )
             edge_weight = self.tp.weight
         graph = self.resolve(x, edge_index, size)
         return self.gather(*graph, edge_sh=edge_sh, edge_weight=edge_weight)

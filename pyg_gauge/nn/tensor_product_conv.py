@@ -21,6 +21,7 @@ from ..kernels import (
     Term,
     contract,
 )
+from ..kernels.memo import derived
 from ._layout import coupling_terms, irreps_segments
 from ._weights import block_views, reset_blocks
 from .constant import Constant
@@ -96,7 +97,9 @@ class TensorProductConv(FusedMessagePassing):
         functions = sum(route.channels for route in self._routes)
         self.radial = RadialSpline(functions, intervals, radial_hidden)
         self.weight = torch.nn.Parameter(torch.empty(self._mixing.operands[2].width))
-        self.edge_weight = torch.nn.Parameter(torch.empty(edge_dim, functions)) if edge_dim else None
+        self.edge_weight = (
+            torch.nn.Parameter(torch.empty(edge_dim, functions)) if edge_dim else None
+        )
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -121,7 +124,7 @@ class TensorProductConv(FusedMessagePassing):
     ) -> Tensor:
         x, edge_index, receivers = self.resolve(x, edge_index, size)
         self.in_fields.check(x)
-        terms = self.edge_basis(edge_geom.to(x.dtype)) if isinstance(edge_geom, Tensor) else edge_geom
+        terms = self._expand(edge_geom, x.dtype) if isinstance(edge_geom, Tensor) else edge_geom
         if terms.settings != self.edge_basis.settings:
             raise ValueError(
                 f"'edge_geom' was expanded for (lmax, cutoff, intervals) = {terms.settings}, "
@@ -133,6 +136,10 @@ class TensorProductConv(FusedMessagePassing):
         edge_attr = check_edge_attr(edge_attr, self.edge_dim, edges)
         edge_attr = None if edge_attr is None else edge_attr.to(x.dtype)
         return self.gather(x, edge_index, receivers, terms=terms, edge_attr=edge_attr)
+
+    def _expand(self, vectors: Tensor, dtype: torch.dtype) -> EdgeTerms:
+        key = "terms", self.edge_basis.settings, dtype
+        return derived(vectors, key, lambda: self.edge_basis(vectors.to(dtype)))
 
     def message(self, x_j: Tensor, terms: EdgeTerms, edge_attr: OptTensor) -> Tensor:
         table = self.radial()
@@ -191,7 +198,10 @@ class TensorProductConv(FusedMessagePassing):
             firsts = Slot(0, route.source, 0), Slot(2, 0, route.degrees[1] ** 2), Slot(1, n, 0)
             factors = [coupling_terms(route.degrees, firsts, _gain(route))]
             for table, rows in tables.items():
-                pairs = [(Slot(table - 1, 0, k), Slot(table, k * len(routes) + n, 0)) for k in range(rows)]
+                pairs = [
+                    (Slot(table - 1, 0, k), Slot(table, k * len(routes) + n, 0))
+                    for k in range(rows)
+                ]
                 factors.append(tuple(Term(1.0, pair) for pair in pairs))
             paths.append(Path(route.channels, tuple(factors)))
         return EdgeProduct(tuple(operands), tuple(paths))

@@ -23,9 +23,9 @@ def output(case, *tensors):
 
 
 def expected_output(case, *tensors):
-    return torch.func.grad(lambda out: form_value(case.form, [tensors[0], out, *tensors[2:]], *case[2:]))(
-        tensors[1]
-    )
+    return torch.func.grad(
+        lambda out: form_value(case.form, [tensors[0], out, *tensors[2:]], *case[2:])
+    )(tensors[1])
 
 
 @every_form

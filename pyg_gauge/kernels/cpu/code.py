@@ -196,8 +196,10 @@ class Code:
             counter.store(current + step)
 
     @contextmanager
-    def over_channels(self, channels: int) -> Iterator[Lanes]:
+    def over_channels(self, channels: int, registers: int = 1) -> Iterator[Lanes]:
+        """Steps of one vector register, or of several where the channels fill them."""
         count = machine.lanes(channels, self.itemsize)
+        count *= registers if channels % (registers * count) == 0 else 1
         if channels <= count:
             yield Lanes(self, channels, count, self.integer(0))
         else:

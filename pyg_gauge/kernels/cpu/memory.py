@@ -18,7 +18,7 @@ from torch import Tensor
 POOL_BYTES = 256 << 20
 _SMALL = 256 << 10
 _ALIGNMENT = 64
-_DTYPES = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
+_DTYPES: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
 
 
 @dataclass(eq=False)

@@ -118,12 +118,14 @@ class _EdgeBody:
         prologue, body = builder.append_basic_block(), builder.append_basic_block()
         builder.branch(prologue)
         builder.position_at_end(body)
+        # With few sums alive there is room for two registers a value, which halves the broadcasts.
+        registers = 2 if len(self.outputs) == 1 and host().registers == 32 else 1
         for paths in self._loops():
             guard = paths[0].guard
             active = None
             if guard is not None and not self.on_edges and guard.operand not in self.outputs:
                 active = self._scalar(guard).compare("!=", code.constant(0.0))
-            with code.when(active), code.over_channels(paths[0].channels) as step:
+            with code.when(active), code.over_channels(paths[0].channels, registers) as step:
                 self._emit_paths(paths, step)
         for (slot, count), memory in self.lane_sums.items():
             target, value = self._address(self.outputs, slot), memory.load(count).sum_lanes()
@@ -174,7 +176,8 @@ class _EdgeBody:
             row = rows[slot.operand]
             offset = self._offset(slot, row.staged)
             if row.upcoming is not None and 2 * count * code.itemsize >= CACHE_LINE:
-                (row.upcoming + step.start + offset).prefetch()
+                for line in range(0, count, CACHE_LINE // code.itemsize):
+                    (row.upcoming + step.start + (offset + line)).prefetch()
             return row.memory + step.start + offset, None if row.staged else mask
 
         def read(slot: Slot) -> Value:

@@ -1,0 +1,98 @@
+"""The ``pyg-gauge`` command. Heavy imports wait until the arguments are known to be good."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from . import __version__
+
+
+def _positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"must be a positive number, got {text}")
+    return float(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pyg-gauge", description="Learning with symmetry in PyG.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    shared = argparse.ArgumentParser(add_help=False)
+    option = shared.add_argument
+    option("--minutes", type=_positive, default=10.0, metavar="M", help="time budget (default: 10)")
+    option("--root", type=Path, default="datasets", metavar="DATA", help="default: datasets")
+    option("--out", type=Path, metavar="RUN", help="run folder (default: a new one under runs)")
+    option("--seed", type=int, default=0)
+    train = commands.add_parser("train", help="train a model; repeat the command to resume it")
+    tasks = train.add_subparsers(required=True, metavar="TASK")
+    qm9 = tasks.add_parser("qm9", parents=[shared], help="a property of small molecules")
+    qm9.add_argument(
+        "--target", default="U0", help="mu, alpha, homo, lumo, gap, r2, zpve, U0, U, H, G or Cv"
+    )
+    qm9.set_defaults(command=_train_qm9)
+
+    predict = commands.add_parser("predict", help="write predictions for molecules as CSV")
+    predict.add_argument("--model", metavar="RUN", help="default: the shipped QM9 U0 model")
+    predict.add_argument("inputs", nargs="+", metavar="INPUT", help="SMILES, or SDF, PDB, XYZ file")
+    predict.set_defaults(command=_predict)
+    return parser
+
+
+def _fit(task: Any, options: argparse.Namespace) -> None:
+    from .train import fit
+
+    results = fit(task, options.minutes, options.out, options.seed)
+    print(
+        f"{task.name}: {results['samples_per_second']:,.0f} samples/s, saved in {results['folder']}"
+    )
+    for name, value in results["test"].items():
+        print(f"Test {name}: {value:.4g} {task.unit}")
+
+
+def _train_qm9(options: argparse.Namespace) -> int:
+    from .datasets import QM9
+    from .train.qm9 import PUBLISHED, qm9_task
+
+    task = qm9_task(options.root / "qm9", options.target, options.seed)
+    _fit(task, options)
+    column = QM9.target_index(options.target)
+    figures = ", ".join(f"{model} {errors[column]}" for model, errors in PUBLISHED.items())
+    print(f"Published after full GPU training: {figures} {task.unit}")
+    return 0
+
+
+def _predict(options: argparse.Namespace) -> int:
+    from .models import MoleculeNet, load_model, load_pretrained
+    from .models.predict import write_predictions
+
+    model = load_pretrained() if options.model is None else load_model(options.model)
+    if not isinstance(model, MoleculeNet):
+        raise ValueError(f"{options.model} holds {type(model).__name__}, which reads no molecules")
+    return int(write_predictions(model, options.inputs, sys.stdout) > 0)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return options.command(options)
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (
+        ValueError,
+        OSError,
+        ModuleNotFoundError,
+        NotImplementedError,
+        ArithmeticError,
+    ) as error:
+        print(f"pyg-gauge: error: {error}", file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,100 @@
+"""Predictions for users' molecules, as a table."""
+
+import csv
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TextIO
+
+import torch
+from torch_geometric.data import Batch, Data
+
+from ..datasets import Record, read_molecules
+
+_BATCH = 64
+
+
+class Prediction(NamedTuple):
+    source: str
+    record: Record
+    value: float | None
+
+
+def predict(model: Any, sources: Iterable[str]) -> Iterator[Prediction]:
+    """One prediction for each molecule of the files or SMILES, in order.
+
+    Where there is no value, the record's ``error`` says why.
+    """
+    for source in sources:
+        try:
+            records = read_molecules(source)
+            while chunk := list(itertools.islice(records, _BATCH)):
+                yield from _predict_chunk(model, source, chunk)
+        except (OSError, ValueError) as error:
+            yield Prediction(source, Record(1, "", error=str(error)), None)
+
+
+@torch.no_grad()
+def _predict_chunk(model: Any, source: str, records: list[Record]) -> list[Prediction]:
+    """All at once if the model takes them so, and otherwise each alone."""
+    molecules = [record.data for record in records if record.data is not None]
+    try:
+        if len({"cell" in data for data in molecules}) > 1:
+            raise ValueError("Periodic and open structures cannot share a batch")
+        graphs = (
+            Batch.from_data_list(molecules) if len(molecules) > 1 else next(iter(molecules), None)
+        )
+        values = iter(model(graphs).tolist() if molecules else [])
+    except ValueError as error:
+        if len(records) == 1:
+            return [Prediction(source, records[0]._replace(error=str(error)), None)]
+        return [each for record in records for each in _predict_chunk(model, source, [record])]
+    return [
+        Prediction(source, record, None)
+        if record.data is None
+        else Prediction(
+            source,
+            record._replace(notes=record.notes + _range_notes(model, record.data)),
+            next(values),
+        )
+        for record in records
+    ]
+
+
+def _range_notes(model: Any, data: Data) -> tuple[str, ...]:
+    info = getattr(model, "info", {})
+    heavy, largest = int((data.z > 1).sum()), info.get("max_heavy_atoms")
+    if largest is None:
+        return ()
+    if "cell" in data:
+        return (f"periodic, unlike anything in {info['dataset']}",)
+    if heavy > largest:
+        return (
+            f"larger than anything in {info['dataset']} ({heavy} heavy atoms; at most {largest})",
+        )
+    return ()
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a cell as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def write_predictions(model: Any, sources: Iterable[str], stream: TextIO) -> int:
+    """Write CSV to ``stream``, and return how many molecules failed. Those get an empty value."""
+    info = getattr(model, "info", {})
+    column = info.get("target", "prediction") + (f" ({info['unit']})" if "unit" in info else "")
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(["input", "record", "name", "note", _as_text(column)])
+    failures = 0
+    for source, record, value in predict(model, sources):
+        note = "; ".join(record.notes)
+        if record.error is not None:
+            failures += 1
+            note = f"error: {record.error}"
+            name = f" ({record.name})" if record.name not in ("", source) else ""
+            print(f"{source}, record {record.position}{name}: {record.error}", file=sys.stderr)
+        number = "" if value is None else f"{value:.6f}"
+        cells = _as_text(source), record.position, _as_text(record.name), _as_text(note), number
+        writer.writerow(cells)
+    return failures

@@ -1,0 +1,79 @@
+"""A model on disk: ``model.json``, and the safetensors file that it names."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from .._files import write_atomically
+from .molecule_net import MoleculeNet
+
+FORMAT_VERSION = 1
+# Loading builds one of these and nothing else, so a model's author runs no code of theirs.
+ARCHITECTURES: dict[str, Any] = {cls.__name__: cls for cls in (MoleculeNet,)}
+
+
+def _weights_name(content: bytes) -> str:
+    return f"model-{hashlib.sha256(content).hexdigest()[:12]}.safetensors"
+
+
+def save_model(model: Any, folder: str | Path, info: dict[str, Any] | None = None) -> None:
+    """Write ``model`` to ``folder``. A kill leaves the old model or the new one, never a mix.
+
+    Args:
+        model: One of the networks of :mod:`pyg_gauge.models`.
+        folder: Made if it is missing.
+        info: Anything that JSON can hold, which :func:`load_model` returns as ``model.info``.
+    """
+    folder, name = Path(folder), type(model).__name__
+    if ARCHITECTURES.get(name) is not type(model):
+        raise TypeError(f"Only {', '.join(ARCHITECTURES)} can be saved this way, not {name}")
+    state = {key: value.detach().cpu().contiguous() for key, value in model.state_dict().items()}
+    content = safetensors.torch.save(state)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "architecture": name,
+        "config": model.config,
+        "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
+        "weights": _weights_name(content),
+        "info": getattr(model, "info", {}) if info is None else info,
+    }
+    text = json.dumps(description, indent=2) + "\n"
+    write_atomically(folder / _weights_name(content), content)
+    write_atomically(folder / "model.json", text.encode())
+    for path in folder.glob(f"model-{'[0-9a-f]' * 12}.safetensors"):
+        if path.name != description["weights"]:
+            path.unlink()
+
+
+def load_model(folder: str | Path) -> Any:
+    """Read a model that :func:`save_model` wrote, on the CPU and in evaluation mode."""
+    path = Path(folder) if Path(folder).is_file() else Path(folder) / "model.json"
+    if not path.exists():
+        raise FileNotFoundError(f"There is no saved model in {folder}: model.json is missing")
+    try:
+        description = json.loads(path.read_text(encoding="utf-8-sig"))
+        version = description["format_version"]
+        if version > FORMAT_VERSION:
+            raise NotImplementedError(
+                f"{path} has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade pyg-gauge."
+            )
+        model = ARCHITECTURES[description["architecture"]](**description["config"])
+        model.to({"float32": torch.float32, "float64": torch.float64}[description["dtype"]])
+        weights, model.info = path.with_name(description["weights"]), description["info"]
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} does not describe a model: {error!r}") from error
+    content = weights.read_bytes()
+    if _weights_name(content) != weights.name:
+        raise ValueError(f"{weights} is damaged: its checksum differs from its name")
+    model.load_state_dict(safetensors.torch.load(content))
+    return model.eval()
+
+
+def load_pretrained(name: str = "qm9-U0") -> Any:
+    """Read a model that ships inside the package."""
+    return load_model(Path(__file__).parent / "pretrained" / name)

@@ -1,0 +1,64 @@
+"""What the trainer needs to know of a problem."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Split:
+    """``size`` samples; ``collate`` turns their positions into a batch with a ``to`` method."""
+
+    size: int
+    collate: Callable[[Tensor], Any]
+
+
+@dataclass
+class Task:
+    """A model, its data and how to train it.
+
+    Args:
+        name: Names the default run folder.
+        model: Maps a batch to predictions.
+        train: The samples to learn from.
+        valid: The samples that choose the saved weights.
+        tests: Samples that are measured once, at the end. A key is added to each metric's name.
+        loss: Maps predictions and their batch to one number.
+        metrics: Maps them to a value for each sample. The first metric chooses the weights.
+        unit: The unit of the first metric.
+        maximize: Whether it is better high.
+        info: Saved with the model.
+    """
+
+    name: str
+    model: torch.nn.Module
+    train: Split
+    valid: Split
+    tests: dict[str, Split]
+    loss: Callable[[Tensor, Any], Tensor]
+    metrics: Callable[[Tensor, Any], dict[str, Tensor]]
+    unit: str
+    maximize: bool = False
+    batch_size: int = 32
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.0
+    info: dict[str, Any] = field(default_factory=dict)
+
+
+@torch.no_grad()
+def evaluate(task: Task, split: Split) -> dict[str, float]:
+    """The mean of each metric over ``split``."""
+    model, training = task.model, task.model.training
+    device = next(model.parameters()).device
+    model.eval()
+    sums: dict[str, float] = defaultdict(float)
+    for positions in torch.arange(split.size).split(2 * task.batch_size):
+        batch = split.collate(positions).to(device)
+        for name, values in task.metrics(model(batch), batch).items():
+            sums[name] += float(values.double().sum())
+    model.train(training)
+    return {name: total / split.size for name, total in sums.items()}

@@ -1,0 +1,74 @@
+import json
+
+import pytest
+import torch
+from torch_geometric.data import Data
+
+from pyg_gauge.train import Task, evaluate, fit
+from pyg_gauge.train.task import Split
+
+
+class Line(torch.nn.Linear):
+    def forward(self, batch):
+        return super().forward(batch.x)[:, 0]
+
+
+def line_task(valid_slope=2.0, die_after=None):
+    seen = []
+
+    def split(slope, size=64):
+        x = torch.linspace(-1, 1, size)
+        return Split(size, lambda rows: Data(x=x[rows, None], y=slope * x[rows], rows=rows))
+
+    def loss(prediction, batch):
+        if die_after is not None and die_after():
+            raise RuntimeError("killed")
+        seen.append(batch.rows.tolist())
+        return (prediction - batch.y).abs().mean()
+
+    def metrics(prediction, batch):
+        return {"mae": (prediction - batch.y).abs()}
+
+    torch.manual_seed(0)
+    splits = split(2.0), split(valid_slope), {"": split(2.0, 51)}
+    return Task(
+        "line", Line(1, 1), *splits, loss, metrics, "m", batch_size=8, learning_rate=0.05
+    ), seen
+
+
+def test_learns_within_the_budget(tmp_path):
+    task, _ = line_task()
+    results = fit(task, 0.04, tmp_path)
+    assert results["test"]["mae"] < 0.05
+    assert results["seconds"] >= 2.4
+    assert json.loads((tmp_path / "metrics.json").read_text())["test"] == results["test"]
+    assert (tmp_path / "learning_curve.png").stat().st_size > 0
+    assert fit(line_task()[0], 0.04, tmp_path) == results
+    with pytest.raises(ValueError, match="another run, with minutes"):
+        fit(task, 1, tmp_path)
+
+
+def test_validation_alone_chooses_the_weights(tmp_path):
+    task, _ = line_task(valid_slope=-2.0)
+    task.learning_rate = 0.003
+    results = fit(task, 0.02, tmp_path)
+    assert (
+        results["validation"]["mae"] == results["history"][0]["mae"] < results["history"][-1]["mae"]
+    )
+    assert evaluate(task, task.valid) == results["validation"]
+
+
+def test_resumes_where_the_checkpoint_was(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    checkpoint = tmp_path / "runs/line/last.ckpt"
+    task, before = line_task(die_after=checkpoint.exists)
+    with pytest.raises(RuntimeError, match="killed"):
+        fit(task, 0.02)
+    task, after = line_task()
+    results = fit(task, 0.02)
+    assert results["steps"] == len(before) + len(after)
+    epoch = len(before) // 8 * 8
+    assert sorted(row for rows in (before + after)[epoch : epoch + 8] for row in rows) == list(
+        range(64)
+    )
+    assert fit(line_task()[0], 0.001)["folder"] == "runs/line-2"
