@@ -40,7 +40,7 @@ class MoleculeNet(torch.nn.Module):
     def __init__(
         self,
         elements: Sequence[int] = (1, 6, 7, 8, 9),
-        irreps: str = "64x0e+32x1o+16x2e",
+        irreps: str = "48x0e+16x1o+16x2e",
         layers: int = 4,
         cutoff: float = 5.0,
         readout: str = "sum",
