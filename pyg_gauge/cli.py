@@ -35,6 +35,9 @@ def _parser() -> argparse.ArgumentParser:
         "--target", default="U0", help="mu, alpha, homo, lumo, gap, r2, zpve, U0, U, H, G or Cv"
     )
     qm9.set_defaults(command=_train_qm9)
+    digits = tasks.add_parser("ico-mnist", parents=[shared], help="digits on the icosphere")
+    digits.add_argument("--rotation", choices=["none", "icosahedral", "random"], default="none")
+    digits.set_defaults(command=_train_ico_mnist)
 
     predict = commands.add_parser("predict", help="write predictions for molecules as CSV")
     predict.add_argument("--model", metavar="RUN", help="default: the shipped QM9 U0 model")
@@ -63,6 +66,13 @@ def _train_qm9(options: argparse.Namespace) -> int:
     column = QM9.target_index(options.target)
     figures = ", ".join(f"{model} {errors[column]}" for model, errors in PUBLISHED.items())
     print(f"Published after full GPU training: {figures} {task.unit}")
+    return 0
+
+
+def _train_ico_mnist(options: argparse.Namespace) -> int:
+    from .train import ico_mnist_task
+
+    _fit(ico_mnist_task(options.root, options.rotation, options.seed), options)
     return 0
 
 

@@ -1,5 +1,41 @@
-"""Graphs and the geometry on their edges, on plain tensors."""
+"""Graphs and the geometry on their edges."""
 
+from .gauge import change_gauge, parallel_transport, vectors_from_3d, vectors_to_3d
+from .hierarchy import Graph, Hierarchy
+from .icosahedral import (
+    from_charts,
+    icosahedral_rotations,
+    rotate_field,
+    rotation_action,
+    to_charts,
+)
+from .latlon import panorama_coordinates
+from .lattice import grid
 from .neighbors import Neighbors, edge_vectors, find_neighbors, radius_graph
+from .sphere import icosphere, icosphere_hierarchy, node_areas
+from .surface_edges import SurfaceEdges, group_of
 
-__all__ = ["Neighbors", "edge_vectors", "find_neighbors", "radius_graph"]
+__all__ = [
+    "Graph",
+    "Hierarchy",
+    "Neighbors",
+    "SurfaceEdges",
+    "change_gauge",
+    "edge_vectors",
+    "find_neighbors",
+    "from_charts",
+    "grid",
+    "group_of",
+    "icosahedral_rotations",
+    "icosphere",
+    "icosphere_hierarchy",
+    "node_areas",
+    "panorama_coordinates",
+    "parallel_transport",
+    "radius_graph",
+    "rotate_field",
+    "rotation_action",
+    "to_charts",
+    "vectors_from_3d",
+    "vectors_to_3d",
+]

@@ -1,7 +1,7 @@
 """Groups, their representations, and the types of feature tensors."""
 
 from .constraint import solve_constraint
-from .fields import FieldType, as_group, field_type
+from .fields import FieldType, as_group, field_type, planar_group
 from .group import Group, Representation
 from .planar import PlanarGroup
 from .spatial import O3
@@ -14,5 +14,6 @@ __all__ = [
     "Representation",
     "as_group",
     "field_type",
+    "planar_group",
     "solve_constraint",
 ]

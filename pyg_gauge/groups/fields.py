@@ -28,11 +28,21 @@ class FieldType:
     def num_fields(self) -> int:
         return sum([count for count, _ in self.runs])
 
+    @property
+    def is_permutation(self) -> bool:
+        """Whether all fields are scalar or regular."""
+        return all(field.is_permutation for _, field in self.runs)
+
     def __repr__(self) -> str:
         return "+".join(f"{count}x{field.name}" for count, field in self.runs)
 
     def __add__(self, other: "FieldType") -> "FieldType":
         return FieldType(self.group, self.runs + field_type(other, self.group).runs)
+
+    def component_fields(self) -> Tensor:
+        """The number of the field that each component belongs to, ``[dim]``."""
+        dims = [field.dim for count, field in self.runs for _ in range(count)]
+        return torch.repeat_interleave(torch.tensor(dims))
 
     def scalars(self, count: int) -> "FieldType":
         """``count`` invariant fields of the same group."""
@@ -81,8 +91,15 @@ def as_group(group: Group | str) -> Group:
     return O3() if group.upper() in ("O3", "O(3)") else PlanarGroup.from_name(group)
 
 
+def planar_group(group: Group | str) -> PlanarGroup:
+    if not isinstance(found := as_group(group), PlanarGroup):
+        raise ValueError(f"A surface needs a group of the plane, such as 'C4', not {found}")
+    return found
+
+
 def field_type(fields: Any, group: Group | str | None = None) -> FieldType:
-    """Read ``fields``, a string or e3nn's ``Irreps``. The default group is O(3)."""
+    """Read a string, e3nn's ``Irreps`` or a number of scalars. The default group is O(3)."""
+    fields = f"{fields}x0e" if isinstance(fields, int) else fields
     if isinstance(fields, FieldType):
         if group is not None and fields.group != as_group(group):
             raise ValueError(f"Fields {fields} belong to {fields.group}, not to {group}")

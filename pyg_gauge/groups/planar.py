@@ -70,6 +70,12 @@ class PlanarGroup(Group):
         """The nearest whole number of a finite group's steps, from 0 to ``rotations - 1``."""
         return (angle * (self.rotations / (2 * math.pi))).round().long() % self.rotations
 
+    def snap(self, angle: Tensor) -> Tensor:
+        """The nearest angle of the group, from 0 to 2π."""
+        if not self.rotations:
+            return angle % (2 * math.pi)
+        return self.steps(angle).to(angle.dtype) * (2 * math.pi / self.rotations)
+
     def irrep(self, frequency: int, odd: bool = False) -> Irrep:
         return Irrep(frequency, odd, 1 if 2 * frequency in (0, self.rotations) else 2)
 

@@ -9,11 +9,12 @@ import safetensors.torch
 import torch
 
 from .._files import write_atomically
+from .icosahedral import IcoClassifier, IcoUNet
 from .molecule_net import MoleculeNet
 
 FORMAT_VERSION = 1
 # Loading builds one of these and nothing else, so a model's author runs no code of theirs.
-ARCHITECTURES: dict[str, Any] = {cls.__name__: cls for cls in (MoleculeNet,)}
+ARCHITECTURES: dict[str, Any] = {cls.__name__: cls for cls in (MoleculeNet, IcoClassifier, IcoUNet)}
 
 
 def _weights_name(content: bytes) -> str:

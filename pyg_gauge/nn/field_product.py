@@ -43,5 +43,9 @@ class FieldProduct(torch.nn.Module):
         self.fields.check(x)
         return contract(self._form, [x, other, None])
 
+    def norm(self, x: Tensor, eps: float = 1e-6) -> Tensor:
+        """The length of each field, rounded off near zero so that derivatives stay finite."""
+        return (self.dot(x, x) + eps).sqrt()
+
     def extra_repr(self) -> str:
         return str(self.fields)

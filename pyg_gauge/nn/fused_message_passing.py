@@ -12,6 +12,7 @@ from ..kernels import has_kernels
 Path = Literal["auto", "fused", "message"]
 Features = Tensor | tuple[Tensor, Tensor | None]
 
+_LINEAR = ("sum", "add", "mean")
 _STEPS = ("propagate", "message", "aggregate", "update")
 _HOOKS = tuple(f"_{step}_forward_{kind}" for step in _STEPS[:3] for kind in ("hooks", "pre_hooks"))
 
@@ -25,8 +26,10 @@ class FusedMessagePassing(MessagePassing):
         aggr: ``"sum"`` or ``"mean"``; others do not commute with rotations.
     """
 
-    def __init__(self, path: Path = "auto", aggr: str = "sum", **kwargs: Any) -> None:
-        if aggr not in ("sum", "add", "mean"):
+    rotates = True
+
+    def __init__(self, path: Path = "auto", aggr: Any = "sum", **kwargs: Any) -> None:
+        if self.rotates and aggr not in _LINEAR:
             raise ValueError(
                 f"aggr={aggr!r} is not equivariant on features that rotate. Use 'sum' or 'mean'."
             )
@@ -53,6 +56,10 @@ class FusedMessagePassing(MessagePassing):
         """The path that a call takes; give ``x`` to account for its device and dtype."""
         if self.path not in ("auto", "fused", "message"):
             raise ValueError(f"'path' must be 'auto', 'fused' or 'message', got {self.path!r}")
+        if (reason := self.why_no_kernel()) is not None:
+            if self.path == "fused":
+                raise ValueError(f"{reason}. Use path='auto'.")
+            return "message"
         watched = self._overrides or self.explain or any(getattr(self, h) for h in _HOOKS)
         if self.path == "fused" and watched:
             raise ValueError(
@@ -62,6 +69,10 @@ class FusedMessagePassing(MessagePassing):
         if self.path == "auto":
             return "message" if watched or not (x is None or has_kernels(x)) else "fused"
         return self.path
+
+    def why_no_kernel(self) -> str | None:
+        """What keeps this layer, as it was built, on the ``message()`` path."""
+        return None if self.aggr in _LINEAR else f"aggr={self.aggr!r} has no kernel"
 
     def fused_aggregate(self, x: Tensor, edge_index: Tensor, receivers: int, **edge: Any) -> Tensor:
         """The sum of ``message()`` at each receiver. Senders are in row 0 of ``edge_index``."""
@@ -87,6 +98,13 @@ class FusedMessagePassing(MessagePassing):
         if receivers is None:
             receivers = (x if x_receivers is None else x_receivers).size(-2)
         return x, edge_index.long(), receivers
+
+    @staticmethod
+    def own_features(x: Features, receivers: int) -> Tensor | None:
+        """The receivers' features, if they were given or the receivers are the senders."""
+        if isinstance(x, Tensor):
+            return x if x.size(-2) == receivers else None
+        return x[1]
 
     def gather(self, x: Tensor, edge_index: Tensor, receivers: int, **edge: Any) -> Tensor:
         """Aggregate messages on the active path, from the results of :meth:`resolve`."""

@@ -44,11 +44,8 @@ class FusedTensorProduct(FusedMessagePassing):
         for parameter in self.tp.parameters():
             torch.nn.init.normal_(parameter)
 
-    def active_path(self, x: Tensor | None = None) -> LayerPath:  # type: ignore[override]
-        if self.path == "fused" and not self._fusable:
-            raise ValueError("Only 'uvu' instructions have a kernel. Use path='auto'.")
-        path = super().active_path(x)
-        return path if self._fusable else "message"
+    def why_no_kernel(self) -> str | None:
+        return None if self._fusable else "Only 'uvu' instructions have a kernel"
 
     def forward(
         self,

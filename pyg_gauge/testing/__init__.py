@@ -1,5 +1,6 @@
 """Symmetry assertions for any model."""
 
 from .euclidean import assert_equivariant
+from .surface import assert_gauge_equivariant, assert_icosahedral_equivariant
 
-__all__ = ["assert_equivariant"]
+__all__ = ["assert_equivariant", "assert_gauge_equivariant", "assert_icosahedral_equivariant"]

@@ -62,3 +62,8 @@ def compare(found: Tensor, expected: Tensor, tolerance: float, symmetry: str) ->
             f"and the tolerance is {tolerance:g}"
         )
     return error
+
+
+def declared(function: Any, *names: str) -> Any:
+    """The first of these attributes that ``function`` has."""
+    return next((getattr(function, name) for name in names if hasattr(function, name)), None)

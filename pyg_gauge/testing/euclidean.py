@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..groups.spatial import irreps_matrix
-from ._compare import compare, prepare, seeded_float64, to_float64
+from ._compare import compare, declared, prepare, seeded_float64, to_float64
 
 _DATA_TYPES = {"pos": "position", "cell": "1o", "edge_geom": "1o"}
 
@@ -48,7 +48,7 @@ def assert_equivariant(
     if len(inputs) != len(arguments):
         raise ValueError(f"Got {len(inputs)} types for {len(arguments)} arguments")
     if output is None:
-        output = _declared(function, "irreps_out", "out_fields", "fields")
+        output = declared(function, "irreps_out", "out_fields", "fields")
     errors = []
     with seeded_float64(seed):
         call, arguments = prepare(function), tuple(map(to_float64, arguments))
@@ -68,12 +68,8 @@ def assert_equivariant(
     return max(errors)
 
 
-def _declared(function: Any, *names: str) -> Any:
-    return next((getattr(function, name) for name in names if hasattr(function, name)), None)
-
-
 def _default_inputs(function: Any, arguments: tuple[Any, ...]) -> list[Any]:
-    features = _declared(function, "irreps_in", "in_fields", "fields")
+    features = declared(function, "irreps_in", "in_fields", "fields")
     if any(isinstance(argument, Data) for argument in arguments):
         return [{"x": features} if isinstance(each, Data) else None for each in arguments]
     if features is None:

@@ -1,0 +1,153 @@
+"""Networks on the icosphere."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from .. import nn
+from ..geometry import Graph, Hierarchy, icosphere_hierarchy
+from ..groups import field_type
+
+
+class _Block(torch.nn.Module):
+    def __init__(self, in_fields: Any, width: int) -> None:
+        super().__init__()
+        self.conv = nn.IcoConv(in_fields, f"{width}xregular", bias=False)
+        self.norm = nn.BatchNorm(self.conv.out_fields)
+
+    def forward(self, x: Tensor, graph: Graph) -> Tensor:
+        return self.norm(self.conv(x, *graph)).relu_()
+
+
+class _SphereNet(torch.nn.Module):
+    """Holds its spheres, so that it needs nothing but a field."""
+
+    def __init__(self, in_fields: Any, level: int, depth: int) -> None:
+        super().__init__()
+        self.in_fields = field_type(in_fields, "C6")
+        self.geometry = torch.nn.Module()
+        for name, tensor in icosphere_hierarchy(level, depth).items():
+            self.geometry.register_buffer(name, tensor, persistent=False)
+
+    @property
+    def spheres(self) -> Hierarchy:
+        return Hierarchy(**dict(self.geometry.named_buffers()))
+
+    def _read(self, x: Tensor | Data, spheres: Hierarchy | None) -> tuple[Tensor, Hierarchy]:
+        """Features and their geometry. A batch of plain spheres becomes ``[B, N, dim]``."""
+        data, features = (x, x.x) if isinstance(x, Data) else (None, x)
+        if spheres is not None or isinstance(data, Hierarchy):
+            return features, data if spheres is None else spheres
+        spheres = self.spheres
+        count, given = spheres.count(0), features.size(-2) if features.dim() > 1 else 0
+        if given != count * getattr(data, "num_graphs", 1):
+            raise ValueError(f"This model takes fields on {count} nodes, got {list(features.shape)}")
+        if data is None or features.dim() > 2:
+            return features, spheres
+        if "frame" in data and (data.frame.view(-1, count, 2, 3) - spheres.frame).abs().max() > 1e-4:
+            raise ValueError("A sphere in another gauge must come as a whole icosphere_hierarchy")
+        return features.unflatten(-2, (-1, count)), spheres
+
+
+class IcoClassifier(_SphereNet):
+    """Class scores for a field on the icosphere, invariant under the 60 rotations.
+
+    Args:
+        in_fields: The input type.
+        num_classes: The number of scores.
+        level: The level of the input.
+        widths: The number of regular fields after each convolution.
+        strides: 1 or 2 for each convolution.
+        hidden: The width of the layer after global pooling.
+
+    Shapes:
+        ``[B, N, dim]``, or a PyG batch with ``x``, to ``[B, num_classes]``
+    """
+
+    def __init__(
+        self,
+        in_fields: Any = "1xscalar",
+        num_classes: int = 10,
+        level: int = 4,
+        widths: Sequence[int] = (8, 16, 16, 32, 32, 48),
+        strides: Sequence[int] = (2, 2, 1, 2, 1, 2),
+        hidden: int = 64,
+    ) -> None:
+        if len(widths) != len(strides) or not widths or not set(strides) <= {1, 2}:
+            raise ValueError("Expected a stride of 1 or 2 for each width")
+        # A level too low for all strides keeps the first ones.
+        halved = itertools.accumulate(stride == 2 for stride in strides)
+        self.resolutions = [0, *(min(int(count), level) for count in halved)]
+        super().__init__(in_fields, level, self.resolutions[-1] + 1)
+        self.config = {
+            "in_fields": str(self.in_fields),
+            "num_classes": num_classes,
+            "level": level,
+            "widths": list(widths),
+            "strides": list(strides),
+            "hidden": hidden,
+        }
+        types = [self.in_fields, *(f"{width}xregular" for width in widths)]
+        self.blocks = torch.nn.ModuleList(map(_Block, types, widths))
+        self.pool = nn.GlobalPool(types[-1], "C6")
+        self.head = torch.nn.Sequential(
+            torch.nn.Linear(widths[-1], hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, num_classes)
+        )
+
+    def forward(self, x: Tensor | Data, spheres: Hierarchy | None = None) -> Tensor:
+        x, spheres = self._read(x, spheres)
+        for block, (k, after) in zip(self.blocks, itertools.pairwise(self.resolutions), strict=True):
+            x = block(x, spheres.within(k) if after == k else spheres.down(k))
+        graphs = len(spheres.level_sizes)
+        batch = spheres.batch_at(self.resolutions[-1]) if graphs > 1 else None
+        return self.head(self.pool(x, batch, graphs))
+
+
+class IcoUNet(_SphereNet):
+    """A field from a field: scalars for segmentation, vectors for wind, or any other type.
+
+    Args:
+        in_fields: The input type.
+        out_fields: The output type.
+        level: The level of both.
+        widths: The number of regular fields at each resolution, finest first.
+
+    Shapes:
+        ``[B, N, in_fields.dim]``, or a PyG batch with ``x``, to the same with ``out_fields.dim``
+    """
+
+    def __init__(
+        self, in_fields: Any, out_fields: Any, level: int = 4, widths: Sequence[int] = (8, 16, 32)
+    ) -> None:
+        super().__init__(in_fields, level, len(widths))
+        self.out_fields = field_type(out_fields, "C6")
+        self.config = {
+            "in_fields": str(self.in_fields),
+            "out_fields": str(self.out_fields),
+            "level": level,
+            "widths": list(widths),
+        }
+        types = [f"{width}xregular" for width in widths]
+        self.enter = torch.nn.ModuleList(map(_Block, [self.in_fields, *types], widths))
+        self.refine = torch.nn.ModuleList(map(_Block, types, widths))
+        self.unpool = torch.nn.ModuleList(nn.GaugeUnpool(fields, "C6") for fields in types[1:])
+        joined = [f"{fine + coarse}xregular" for fine, coarse in itertools.pairwise(widths)]
+        self.merge = torch.nn.ModuleList(map(_Block, joined, widths))
+        self.head = nn.IcoConv(types[0], self.out_fields)
+
+    def forward(self, x: Tensor | Data, spheres: Hierarchy | None = None) -> Tensor:
+        shape = (x.x if isinstance(x, Data) else x).shape
+        x, spheres = self._read(x, spheres)
+        skips = []
+        for k, (enter, refine) in enumerate(zip(self.enter, self.refine, strict=True)):
+            x = enter(x, spheres.down(k - 1) if k else spheres.within(0))
+            x = refine(x, spheres.within(k))
+            skips.append(x)
+        for k in reversed(range(len(self.merge))):
+            x = torch.cat([skips[k], self.unpool[k](x, *spheres.up(k))], dim=-1)
+            x = self.merge[k](x, spheres.within(k))
+        return self.head(x, *spheres.within(0)).reshape(*shape[:-1], self.out_fields.dim)

@@ -1,0 +1,119 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import Size
+from torch_geometric.utils import scatter
+
+from ..groups import Group, field_type, planar_group
+from ..kernels import EdgeProduct, Index, Operand, Path, Slot, Term, contract
+from ..kernels.memo import derived
+from ._layout import segments
+from ._surface import read_edges
+from .fused_message_passing import Features, FusedMessagePassing
+from .fused_message_passing import Path as LayerPath
+from .irrep_basis import IrrepBasis
+
+
+class GaugePool(FusedMessagePassing):
+    """The weighted mean of the senders' fields, transported into the receiver's frame.
+
+    It pools on ``hierarchy.down(k)``. On ``hierarchy.up(k)`` it unpools, by linear interpolation.
+    Only frequency 0 goes to or from a corner.
+
+    Args:
+        fields: The type of the features.
+        group: The group of the surface.
+        aggr: ``"mean"``, or ``"max"`` if all fields are scalar or regular.
+        path: See :class:`FusedMessagePassing`.
+
+    Shapes:
+        ``[..., senders, fields.dim]`` to ``[..., receivers, fields.dim]``
+    """
+
+    rotates = False
+
+    def __init__(
+        self,
+        fields: Any,
+        group: Group | str = "C6",
+        aggr: str = "mean",
+        path: LayerPath = "auto",
+        **kwargs: Any,
+    ) -> None:
+        # The mean's weights are in the messages.
+        super().__init__(path, "sum" if aggr == "mean" else "max", **kwargs)
+        self.group = planar_group(group)
+        self.fields = field_type(fields, self.group)
+        if aggr != "mean" and (aggr != "max" or not self.fields.is_permutation):
+            raise ValueError(f"aggr={aggr!r} is not equivariant on {self.fields}. Use 'mean'.")
+        self._basis = IrrepBasis(self.fields)
+        self._irreps = sorted({irrep for *_, irrep in self.fields.placed_irreps()})
+        self._starts = [sum(i.dim**2 for i in self._irreps[:n]) for n in range(len(self._irreps) + 1)]
+        self._form = self._describe()
+
+    def forward(
+        self, x: Features, edge_index: Tensor, edge_geom: Tensor, edge_attr: None = None, size: Size = None
+    ) -> Tensor:
+        x, edge_index, count = self.resolve(x, edge_index, size)
+        self.fields.check(x)
+        if edge_attr is not None:
+            raise ValueError("Pooling takes no 'edge_attr'")
+        dtype = x.dtype
+        key = "transport", self.group, tuple(self._irreps), self.aggr, self.flow, dtype
+        transport = derived(
+            edge_index, key, lambda: self._transport(edge_index, edge_geom.to(dtype), count), edge_geom
+        )
+        return self.gather(x, edge_index, count, transport=transport)
+
+    def _transport(self, edge_index: Tensor, edge_geom: Tensor, count: int) -> Tensor:
+        """For each edge, the entries of each irrep's matrix, times the edge's share."""
+        edges = read_edges(edge_geom, edge_index, self.group)
+        entries = []
+        for irrep in self._irreps:
+            matrices = self.group.irrep_matrices(irrep, *edges.transporter(self.group)).flatten(1)
+            entries.append(matrices * (edges.singular == 0)[:, None] if irrep.degree else matrices)
+        if self.aggr == "max":
+            return torch.cat(entries, dim=1)
+        # An index out of range is reported when the messages are sent.
+        receiver = edge_index[int(self.flow == "source_to_target")].clamp(0, count - 1)
+        share = edges.weight / scatter(edges.weight, receiver, dim_size=count)[receiver]
+        return torch.cat(entries, dim=1) * share[:, None]
+
+    def message(self, x_j: Tensor, transport: Tensor) -> Tensor:
+        def action(irrep: Any) -> Tensor:
+            start = self._starts[self._irreps.index(irrep)]
+            return transport[:, start : start + irrep.dim**2].unflatten(1, (irrep.dim, irrep.dim))
+
+        moved = self._basis.decompose(x_j, action)
+        return self._basis.compose(moved, lambda irrep: torch.eye(irrep.dim).to(moved))
+
+    def fused_aggregate(  # type: ignore[override]
+        self, x: Tensor, edge_index: Tensor, receivers: int, transport: Tensor
+    ) -> Tensor:
+        return contract(self._form, [x, None, transport], edge_index, receivers=receivers)
+
+    def _describe(self) -> EdgeProduct:
+        paths = []
+        for run, count, first, irrep in self.fields.placed_irreps():
+            start, dim = self._starts[self._irreps.index(irrep)], irrep.dim
+            terms = tuple(
+                Term(1.0, (Slot(0, run, first + n), Slot(1, run, first + m), Slot(2, 0, start + m * dim + n)))
+                for m in range(dim)
+                for n in range(dim)
+            )
+            paths.append(Path(count, (terms,)))
+        layout = segments(self.fields, as_irreps=True)
+        operands = (
+            Operand("x", Index.SENDER, layout),
+            Operand("out", Index.RECEIVER, layout),
+            Operand.scalars("transport", Index.EDGE, self._starts[-1]),
+        )
+        return EdgeProduct(operands, tuple(paths))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.fields}, group={self.group})"
+
+
+class GaugeUnpool(GaugePool):
+    """:class:`GaugePool`, named for its use on ``hierarchy.up(k)``."""

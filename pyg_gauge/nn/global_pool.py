@@ -1,0 +1,44 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn.resolver import aggregation_resolver
+
+from ..groups import Group
+from .orientation_pool import OrientationPool
+
+
+class GlobalPool(torch.nn.Module):
+    """An invariant read-out: :class:`OrientationPool`, then a PyG aggregation over each graph.
+
+    Args:
+        fields: The input type, or a number of plain channels.
+        group: The group of a surface; O(3) by default.
+        aggr: Any PyG aggregation, or its name.
+        orientation: The ``aggr`` of the orientation pooling.
+
+    Shapes:
+        ``[B, N, dim]`` to ``[B, num_fields]``, or ``[N, dim]`` and ``batch`` to
+        ``[graphs, num_fields]``
+    """
+
+    def __init__(
+        self, fields: Any, group: Group | str | None = None, aggr: Any = "mean", orientation: str = "max"
+    ) -> None:
+        super().__init__()
+        self.orientation = OrientationPool(fields, group, orientation)
+        self.in_fields, self.out_fields = self.orientation.in_fields, self.orientation.out_fields
+        self.aggr = aggregation_resolver(aggr)
+
+    def reset_parameters(self) -> None:
+        self.aggr.reset_parameters()
+
+    def forward(self, x: Tensor, batch: Tensor | None = None, size: int | None = None) -> Tensor:
+        invariants = self.orientation(x)
+        if batch is not None:
+            return self.aggr(invariants, batch, dim_size=size, dim=-2)
+        # Several of PyG's aggregations take two dimensions only.
+        graphs = x.shape[:-2].numel()
+        batch = torch.arange(graphs, device=x.device).repeat_interleave(x.size(-2))
+        pooled = self.aggr(invariants.flatten(0, -2), batch, dim_size=graphs, dim=-2)
+        return pooled.unflatten(0, x.shape[:-2] or (1,))

@@ -1,0 +1,177 @@
+"""Between latitude/longitude arrays and fields on the icosphere."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from .._extras import require
+from ..geometry import icosphere, latlon
+from ..geometry.gauge import corner_edges, fill_from
+from ..geometry.sphere import C6
+from ..groups import field_type
+from ..kernels import EdgeProduct, Index, Operand, Path, Segment, Slot, contract
+from ._layout import single
+from .constant import Constant
+
+
+@cache
+def _weighted_sum(channels: int) -> EdgeProduct:
+    operands = (
+        Operand("x", Index.SENDER, (Segment(channels),)),
+        Operand("out", Index.RECEIVER, (Segment(channels),)),
+        Operand.scalars("weight", Index.EDGE, 1),
+    )
+    return EdgeProduct(operands, (Path(channels, (single(*(Slot(i, 0, 0) for i in range(3))),)),))
+
+
+class _Resampler(torch.nn.Module):
+    index: Tensor
+
+    def __init__(
+        self, sphere: Data | int, lat: Any, lon: Any, fields: Any = None, min_valid: float = 0.5
+    ) -> None:
+        super().__init__()
+        sphere = icosphere(sphere) if isinstance(sphere, int) else sphere
+        self.lat, self.lon = latlon.as_coordinates(lat, lon)
+        self.min_valid = min_valid
+        self.fields = None if fields is None else field_type(fields, C6)
+        for _, field in () if self.fields is None else self.fields.runs:
+            if not field.is_trivial and field.irreps != (C6.irrep(1),):
+                raise ValueError(f"Only scalar and vector fields have a meaning on a grid, not {field.name}")
+        matrix = self._weights(sphere.pos.cpu().double().numpy(), sphere.face.cpu().numpy())
+        self.targets, self.sources = matrix.shape
+        index = torch.from_numpy(np.stack([matrix.col, matrix.row])).long()
+        self.register_buffer("index", index, persistent=False)
+        self.weights = Constant(torch.from_numpy(matrix.data)[:, None])
+        if self.fields is not None and not self.fields.is_permutation:
+            _, *axes = latlon.unit_vectors(self.lat[:, None], self.lon)
+            self.grid_frame = Constant(torch.from_numpy(np.stack(axes, axis=-2)).flatten(0, 1))
+            self.sphere_frame = Constant(sphere.frame)
+            self.register_buffer("corner_edges", corner_edges(sphere), persistent=False)
+
+    @classmethod
+    def from_xarray(cls, sphere: Data | int, array: Any, fields: Any = None, **options: Any) -> Self:
+        """Take the coordinates from a ``DataArray`` or ``Dataset``."""
+        lat, lon = latlon.find_coordinate_names(array)
+        return cls(sphere, array[lat].values, array[lon].values, fields, **options)
+
+    def _weights(self, pos: np.ndarray, face: np.ndarray) -> Any:
+        raise NotImplementedError
+
+    def _average(self, x: Tensor) -> Tensor:
+        """The weighted mean of what is not NaN, channel by channel."""
+        missing, weights = x.isnan(), self.weights.like(x)
+        both = torch.cat([x.masked_fill(missing, 0), (~missing).to(x.dtype)], dim=-1)
+        form = _weighted_sum(both.size(-1))
+        sums = contract(form, [both, None, weights], self.index, receivers=self.targets)
+        total, share = sums.chunk(2, dim=-1)
+        empty = share < max(self.min_valid - 1e-5, 1e-12)
+        return (total / share.masked_fill(empty, 1)).masked_fill(empty, torch.nan)
+
+    def _resample(self, x: Tensor, to_sphere: bool) -> Tensor:
+        """Vectors are averaged in 3D, where nothing is special about a pole or a corner."""
+        if self.fields is None:
+            return self._average(x)
+        parts = self.fields.split(x)
+        if self.fields.is_permutation:
+            return self._average(x)
+        frames = self.grid_frame.like(x), self.sphere_frame.like(x)
+        source, target = frames if to_sphere else frames[::-1]
+        results = []
+        for part in parts:
+            if part.size(-1) == 2:
+                part = _multiply(part, source)
+                if not to_sphere:
+                    part = fill_from(part, source, self.corner_edges)  # type: ignore[arg-type]
+            part = self._average(part.flatten(-2)).unflatten(-1, part.shape[-2:])
+            results.append(_multiply(part, target.mT) if part.size(-1) == 3 else part)
+        return self.fields.join(results)
+
+
+def _multiply(vectors: Tensor, matrices: Tensor) -> Tensor:
+    """``[..., N, count, a]`` by ``[N, a, b]``; a batched product of such small sizes is slower."""
+    terms = (vectors[..., i, None] * matrices[:, None, i] for i in range(matrices.size(1)))
+    return sum(terms, start=vectors.new_zeros(()))
+
+
+def _as_tensor(values: Any) -> Tensor:
+    if not isinstance(values, Tensor):
+        values = np.ma.asarray(values)
+        values = torch.from_numpy(values.astype(np.result_type(values.dtype, "f4"), order="C").filled(np.nan))
+    return values if values.is_floating_point() else values.to(torch.get_default_dtype())
+
+
+class LatLonToSphere(_Resampler):
+    """Resample ``[..., channels, lat, lon]`` to a field ``[..., N, channels]``, differentiably.
+
+    Each node gets the mean over its cell. NaN is left out of the mean, and a node is NaN where
+    less than ``min_valid`` of its cell is known, as it is outside a regional grid.
+
+    A tensor gives a tensor and a NumPy array an array. So does an xarray ``DataArray``, or a
+    ``Dataset`` whose variables are the channels; their dimensions may come in any order.
+
+    Args:
+        sphere: An icosphere, or its level.
+        lat: The rows' latitudes in degrees, in any order and at any spacing.
+        lon: The columns' longitudes, from any start. See also ``geometry.panorama_coordinates``.
+        fields: The channels' types, such as ``"1xscalar+1xvector"``; all scalars by default. On
+            the grid, a vector is its eastward and then its northward component.
+        min_valid: The share of a cell that must be known.
+    """
+
+    def _weights(self, pos: np.ndarray, face: np.ndarray) -> Any:
+        return latlon.grid_to_sphere(pos, face, self.lat, self.lon)
+
+    def forward(self, grid: Any) -> Any:
+        values = _as_tensor(self._from_labels(grid) if hasattr(grid, "coords") else grid)
+        if values.shape[-2:] != (len(self.lat), len(self.lon)):
+            raise ValueError(
+                f"Expected [..., channels, {len(self.lat)}, {len(self.lon)}], got {list(values.shape)}"
+            )
+        rows = (values if values.dim() > 2 else values[None]).flatten(-2).mT
+        out = self._resample(rows, to_sphere=True)
+        return out if isinstance(grid, Tensor) else out.numpy()
+
+    def _from_labels(self, array: Any) -> np.ndarray:
+        lat, lon = latlon.find_coordinate_names(array)
+        for name, expected in ((lat, self.lat), (lon, self.lon)):
+            if array[name].shape != expected.shape or not np.allclose(array[name], expected, atol=1e-4):
+                raise ValueError(f"The array's '{name}' is not the one this module was built for")
+        if hasattr(array, "data_vars"):
+            names = [name for name, each in array.data_vars.items() if {lat, lon} <= set(each.dims)]
+            return array[names].to_dataarray("channel").transpose(..., "channel", lat, lon).values
+        values = array.transpose(..., lat, lon).values
+        return values[..., None, :, :] if self.fields is None or self.fields.dim == 1 else values
+
+
+class SphereToLatLon(_Resampler):
+    """Resample a field ``[..., N, channels]`` to ``[..., channels, lat, lon]``, differentiably.
+
+    See :class:`LatLonToSphere`. A vector at a corner is replaced by the mean of its neighbours,
+    since layers write none there.
+    """
+
+    def _weights(self, pos: np.ndarray, face: np.ndarray) -> Any:
+        return latlon.sphere_to_grid(pos, face, self.lat, self.lon)
+
+    def forward(self, x: Any) -> Any:
+        values = _as_tensor(x)
+        if values.dim() < 2 or values.size(-2) != self.sources:
+            raise ValueError(f"Expected [..., {self.sources}, channels], got {list(values.shape)}")
+        out = self._resample(values, to_sphere=False).mT.unflatten(-1, (len(self.lat), len(self.lon)))
+        return out if isinstance(x, Tensor) else out.numpy()
+
+    def to_xarray(self, x: Any, names: Sequence[str], dims: Sequence[str] = ("time",)) -> Any:
+        """A ``Dataset`` with one variable for each channel; ``dims`` names leading dimensions."""
+        require("xarray")
+        import xarray
+
+        grid = self(_as_tensor(x)).detach().cpu().numpy()
+        all_dims = *dims[: grid.ndim - 3], "channel", "lat", "lon"
+        coords = {"channel": list(names), "lat": self.lat, "lon": self.lon}
+        return xarray.DataArray(grid, coords, all_dims).to_dataset("channel")

@@ -1,0 +1,65 @@
+"""The IcoMNIST benchmark."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from ..datasets.ico_mnist import IcoMNIST, draw_rotations, project
+from ..models import IcoClassifier
+from .task import Split, Task
+
+
+def _fixed(digits: IcoMNIST, start: int = 0) -> Split:
+    def collate(positions: Tensor) -> Data:
+        chosen = positions + start
+        x = project(digits.images[chosen], digits.sphere.pos, digits.rotations[chosen])
+        return Data(x=x, y=digits.labels[chosen])
+
+    return Split(len(digits) - start, collate)
+
+
+def _augmented(digits: IcoMNIST, size: int, rotation: str) -> Split:
+    """A new rotation and a slight affine warp each time that a digit is drawn."""
+
+    def collate(positions: Tensor) -> Data:
+        generator = np.random.default_rng(positions.tolist())
+        noise = torch.from_numpy(generator.uniform(-0.12, 0.12, (len(positions), 2, 3)))
+        warps = (torch.eye(2, 3) + noise).to(digits.sphere.pos)
+        rotations = draw_rotations(rotation, len(positions), generator)
+        x = project(digits.images[positions], digits.sphere.pos, rotations, warps)
+        return Data(x=x, y=digits.labels[positions])
+
+    return Split(size, collate)
+
+
+def ico_mnist_task(root: str | Path, rotation: str = "none", seed: int = 0, **config: Any) -> Task:
+    """Train and test with one kind of ``rotation``. The last twelfth of the digits validates.
+
+    An unrotated run is also tested on icosahedrally rotated digits. ``config`` goes to
+    :class:`~pyg_gauge.models.IcoClassifier`.
+    """
+    level = config.get("level", 4)
+    digits = IcoMNIST(root, True, rotation, level)
+    tests = {"": _fixed(IcoMNIST(root, False, rotation, level))}
+    if rotation == "none":
+        tests["_icosahedral"] = _fixed(IcoMNIST(root, False, "icosahedral", level))
+    size = len(digits) * 11 // 12
+    torch.manual_seed(seed)
+    return Task(
+        name="ico-mnist" if rotation == "none" else f"ico-mnist-{rotation}",
+        model=IcoClassifier(**config),
+        train=_augmented(digits, size, rotation),
+        valid=_fixed(digits, size),
+        tests=tests,
+        loss=lambda scores, batch: torch.nn.functional.cross_entropy(scores, batch.y, label_smoothing=0.1),
+        metrics=lambda scores, batch: {"accuracy": 100.0 * (scores.argmax(dim=1) == batch.y)},
+        unit="%",
+        maximize=True,
+        learning_rate=4e-3,
+        weight_decay=0.05,
+        info={"dataset": "IcoMNIST", "rotation": rotation},
+    )

@@ -1,0 +1,39 @@
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.nn import GraphConv, SoftmaxAggregation
+
+from pyg_gauge import nn
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+
+@pytest.mark.parametrize("aggr", ["sum", "mean", "max"])
+def test_equals_pygs_graph_conv(aggr):
+    ours, peer = nn.PermutationConv(5, 3, aggr), GraphConv(5, 3, aggr)
+    peer.lin_root, peer.lin_rel = ours.root, ours.neighbors
+    x, edge_index = torch.randn(2, 12, 5), torch.randint(10, (2, 40))
+    assert ours.active_path(x) == ("message" if aggr == "max" else "fused")
+    assert_close(ours(x, edge_index), peer(x, edge_index))
+
+
+@pytest.mark.parametrize("aggr", ["sum", ["mean", "std"], SoftmaxAggregation(learn=True)])
+def test_renumbering_nodes_and_edges(aggr):
+    conv = nn.PermutationConv(5, 3, aggr, edge_dim=2, act=torch.nn.Tanh())
+    x, edge_index, features = torch.randn(10, 5), torch.randint(10, (2, 40)), torch.randn(40, 2)
+    nodes, edges = torch.randperm(10), torch.randperm(40)
+    moved = conv(x[nodes], nodes.argsort()[edge_index[:, edges]], features[edges])
+    assert_close(moved, conv(x, edge_index, features)[nodes])
+    assert not torch.allclose(conv(x, edge_index, features), conv(x, edge_index, -features))
+
+
+@pytest.mark.parametrize("aggr", ["mean", "max"])
+def test_a_set_is_a_complete_graph(aggr):
+    ours, peer = nn.SetConv(4, 3, aggr), GraphConv(4, 3, aggr)
+    peer.lin_root, peer.lin_rel = ours.root, ours.others
+    x = torch.randn(2, 5, 4)
+    expected = peer(x, torch.ones(5, 5).nonzero().T)
+    assert_close(ours(x), expected)
+    assert_close(ours(x[0]), expected[0])
+    order = torch.randperm(10)
+    assert_close(ours(x.flatten(0, 1)[order], order // 5), expected.flatten(0, 1)[order])

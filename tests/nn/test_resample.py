@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+import torch
+import xarray
+from torch.testing import assert_close
+
+from pyg_gauge import geometry, nn
+from pyg_gauge.geometry.latlon import unit_vectors
+
+AXIS = np.array([0.48, 0.6, 0.64])
+GRIDS = {
+    "north to south, with poles": (np.linspace(90, -90, 61), np.arange(0, 360, 3.0)),
+    "Gaussian": (np.degrees(np.arcsin(np.polynomial.legendre.leggauss(48)[0])), np.arange(-180, 180, 3.75)),
+    "uneven, with both ends": (90 * np.sin(np.linspace(-1.5, 1.5, 80)), np.linspace(360, 0, 91)),
+    "panorama": geometry.panorama_coordinates(200, 400),
+}
+
+
+def solid_body(lat, lon):
+    """A height and a wind that circles ``AXIS``, ``[3, lat, lon]``."""
+    up, east, north = unit_vectors(lat[:, None], lon)
+    wind = np.cross(AXIS, up)
+    return np.stack([up @ AXIS, (wind * east).sum(-1), (wind * north).sum(-1)])
+
+
+@pytest.mark.parametrize("name", GRIDS)
+def test_solid_body_rotation_survives_at_poles_and_corners(name):
+    sphere, grid = geometry.icosphere(5), solid_body(*GRIDS[name])
+    field = nn.LatLonToSphere(sphere, *GRIDS[name], "scalar+vector")(grid)
+    wind = geometry.vectors_from_3d(torch.from_numpy(np.cross(AXIS, sphere.pos.numpy())), sphere)
+    assert np.abs(field - np.c_[sphere.pos.numpy() @ AXIS, wind.numpy()]).max() < 4e-3
+    assert np.abs(nn.SphereToLatLon(sphere, *GRIDS[name], "scalar+vector")(field) - grid).max() < 6e-3
+
+
+def test_fine_detail_is_averaged_by_area():
+    lat, lon = geometry.panorama_coordinates(180, 360)
+    sphere, noise = geometry.icosphere(2), torch.randn(180, 360) + 10 * torch.tensor(lat > 60)[:, None]
+    field = nn.LatLonToSphere(sphere, lat, lon)(noise)[:, 0]
+    assert field[sphere.pos[:, 2] < 0.5].abs().max() < 0.3
+    weights = torch.tensor(lat).deg2rad().cos().float()
+    mean = noise.mean(1) @ weights / weights.sum()
+    assert field @ geometry.node_areas(sphere) / (4 * np.pi) == pytest.approx(float(mean), abs=5e-3)
+    back = nn.SphereToLatLon(6, *geometry.panorama_coordinates(9, 18))(torch.randn(40962, 1))
+    assert back[0, 1:-1].abs().max() < 0.35
+
+
+def test_nan_is_left_out_and_has_no_gradient():
+    lat, lon = geometry.panorama_coordinates(60, 120)
+    sphere, grid = geometry.icosphere(3), torch.full((2, 60, 120), 7.0)
+    grid[0, :30] = torch.nan
+    field = nn.LatLonToSphere(sphere, lat, lon)(grid.requires_grad_())
+    height = sphere.pos[:, 2]
+    assert field[height > 0.05, 0].isnan().all()
+    assert not field[height < -0.05].isnan().any()
+    assert_close(field.nan_to_num(7.0), torch.full_like(field, 7.0))
+    field.nansum().backward()
+    assert grid.grad.isfinite().all()
+    assert not grid.grad[0, :30].any()
+    assert grid.grad[1].sum() == pytest.approx(642)
+
+
+def test_a_regional_grid_covers_its_region_only():
+    sphere = geometry.icosphere(4)
+    field = nn.LatLonToSphere(sphere, np.arange(30, 61), np.arange(-20, 41))(np.ones((31, 61)))
+    known = sphere.pos[~np.isnan(field[:, 0])]
+    assert len(known) == pytest.approx(2562 * (61 / 360) * 0.378 / 2, rel=0.1)
+    assert known[:, 0].min() > 0.3
+
+
+def test_xarray_in_any_order_and_back():
+    lat, lon = GRIDS["Gaussian"]
+    grid = solid_body(lat, lon)
+    variables = {name: (("longitude", "latitude"), each.T) for name, each in zip("tuv", grid, strict=True)}
+    dataset = xarray.Dataset(variables, {"latitude": lat, "longitude": lon})
+    module = nn.LatLonToSphere.from_xarray(4, dataset, "scalar+vector")
+    assert np.array_equal(module(dataset), module(grid))
+    back = nn.SphereToLatLon(4, lat, lon, "scalar+vector").to_xarray(module(grid), "tuv")
+    assert np.abs(back["v"].values - grid[2]).max() < 0.02
+    with pytest.raises(ValueError, match="not the one"):
+        module(dataset.isel(latitude=slice(None, None, -1)))
+
+
+@pytest.mark.parametrize(
+    ("lat", "lon", "message"),
+    [(np.arange(360), np.arange(90), "swapped"), (np.linspace(-1.5, 1.5), np.linspace(0, 6.2), "radians")],
+)
+def test_bad_coordinates_are_named(lat, lon, message):
+    with pytest.raises(ValueError, match=message):
+        nn.LatLonToSphere(1, lat, lon)
