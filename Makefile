@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install test lint demo
+.PHONY: install install-scatter test lint demo gpu
 
 install: .venv/.installed
 
@@ -10,6 +10,10 @@ install: .venv/.installed
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[all,dev]"
 	touch $@
 
+# Both compile C++: about 15 minutes the first time, and then they come from pip's cache.
+install-scatter: install
+	$(BIN)/pip install --quiet --no-build-isolation torch-scatter torch-cluster
+
 test: install
 	$(BIN)/pytest
 
@@ -17,6 +21,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy pyg_gauge
+
+# Runs in the Python at hand, which has the torch that suits the GPU.
+gpu:
+	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py
 
 demo: install
 	$(BIN)/python examples/qm9_demo.py

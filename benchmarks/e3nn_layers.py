@@ -1,5 +1,7 @@
 """The peers: our layers as a user writes them in e3nn."""
 
+from functools import partial
+
 import torch
 from e3nn import o3
 from e3nn.math import soft_one_hot_linspace
@@ -32,15 +34,35 @@ def gather_product_scatter(tp, x, edge_index, harmonics, weight):
 class E3nnConv(torch.nn.Module):
     """The paths, radial width and channel mixing of TensorProductConv."""
 
-    def __init__(self, irreps_in, irreps_out, lmax, cutoff=5.0):
+    def __init__(self, irreps_in, irreps_out, lmax, cutoff=5.0, product=None):
         super().__init__()
         self.cutoff = cutoff
         self.tp = channelwise_product(irreps_in, lmax, irreps_out)
+        self.product = product or partial(gather_product_scatter, self.tp)
         self.radial = FullyConnectedNet([16, 64, self.tp.weight_numel], torch.nn.functional.silu)
         self.linear = o3.Linear(self.tp.irreps_out.simplify(), irreps_out)
 
-    def forward(self, x, edge_index, vectors):
+    def edge_basis(self, vectors):
         harmonics = o3.spherical_harmonics(self.tp.irreps_in2, vectors, True, "component")
-        features = soft_one_hot_linspace(vectors.norm(dim=1), 0, self.cutoff, 16, "cosine", True)
-        sums = gather_product_scatter(self.tp, x, edge_index, harmonics, self.radial(features))
-        return self.linear(sums) / 4
+        lengths = vectors.norm(dim=1)
+        return harmonics, soft_one_hot_linspace(lengths, 0, self.cutoff, 16, "cosine", True)
+
+    def forward(self, x, edge_index, edges):
+        harmonics, features = self.edge_basis(edges) if isinstance(edges, torch.Tensor) else edges
+        return self.linear(self.product(x, edge_index, harmonics, self.radial(features))) / 4
+
+
+class E3nnFieldProduct(torch.nn.Module):
+    def __init__(self, irreps):
+        super().__init__()
+        self.dot = o3.ElementwiseTensorProduct(irreps, irreps, ["0e"])
+        self.scale = o3.ElementwiseTensorProduct(irreps, f"{irreps.num_irreps}x0e")
+
+
+def in_e3nn(model):
+    """A MoleculeNet with each of our layers replaced by e3nn's."""
+    for layer in model.layers:
+        conv, irreps = layer.conv, layer.conv.irreps_out
+        layer.conv = E3nnConv(conv.irreps_in, irreps, conv.lmax, conv.cutoff)
+        layer.values, layer.product = o3.Linear(irreps, irreps), E3nnFieldProduct(irreps)
+    return model

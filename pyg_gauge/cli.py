@@ -17,6 +17,10 @@ def _positive(text: str) -> float:
     return float(text)
 
 
+def _count(text: str) -> int:
+    return int(_positive(str(int(text))))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pyg-gauge", description="Learning with symmetry in PyG.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -28,6 +32,9 @@ def _parser() -> argparse.ArgumentParser:
     option("--root", type=Path, default="datasets", metavar="DATA", help="default: datasets")
     option("--out", type=Path, metavar="RUN", help="run folder (default: a new one under runs)")
     option("--seed", type=int, default=0)
+    option("--batch-size", type=_count, metavar="B", help="over all devices (default: 32)")
+    option("--devices", type=_count, default=1, metavar="D", help="GPUs or processes on a machine")
+    option("--nodes", type=_count, default=1, metavar="N", help="machines (default: 1)")
     train = commands.add_parser("train", help="train a model; repeat the command to resume it")
     tasks = train.add_subparsers(required=True, metavar="TASK")
     qm9 = tasks.add_parser("qm9", parents=[shared], help="a property of small molecules")
@@ -46,15 +53,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _fit(task: Any, options: argparse.Namespace) -> None:
+def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
+    from lightning.pytorch.utilities import rank_zero_only
+
     from .train import fit
 
-    results = fit(task, options.minutes, options.out, options.seed)
-    print(
-        f"{task.name}: {results['samples_per_second']:,.0f} samples/s, saved in {results['folder']}"
-    )
-    for name, value in results["test"].items():
-        print(f"Test {name}: {value:.4g} {task.unit}")
+    task.batch_size = options.batch_size or task.batch_size
+    results = fit(task, options.minutes, options.out, options.seed, options.devices, options.nodes)
+    speed = f"{task.name}: {results['samples_per_second']:,.0f} samples/s, saved in {results['folder']}"
+    tests = [f"Test {name}: {value:.4g} {task.unit}" for name, value in results["test"].items()]
+    rank_zero_only(print)(speed, *tests, *remarks, sep="\n")
+    return 0
 
 
 def _train_qm9(options: argparse.Namespace) -> int:
@@ -62,18 +71,15 @@ def _train_qm9(options: argparse.Namespace) -> int:
     from .train.qm9 import PUBLISHED, qm9_task
 
     task = qm9_task(options.root / "qm9", options.target, options.seed)
-    _fit(task, options)
     column = QM9.target_index(options.target)
     figures = ", ".join(f"{model} {errors[column]}" for model, errors in PUBLISHED.items())
-    print(f"Published after full GPU training: {figures} {task.unit}")
-    return 0
+    return _fit(task, options, f"Published after full GPU training: {figures} {task.unit}")
 
 
 def _train_ico_mnist(options: argparse.Namespace) -> int:
     from .train import ico_mnist_task
 
-    _fit(ico_mnist_task(options.root, options.rotation, options.seed), options)
-    return 0
+    return _fit(ico_mnist_task(options.root, options.rotation, options.seed), options)
 
 
 def _predict(options: argparse.Namespace) -> int:

@@ -15,7 +15,6 @@ Array = np.ndarray
 _SMALL = 96
 # Bins and the first distance test are a little wide, so that rounding loses no pair.
 _SLACK = 1 + 1e-6
-_SAME_PLACE = 1e-5
 
 
 @register_jitable
@@ -97,6 +96,7 @@ def search(
     graph: Array,
     vectors: Array,
     r: float,
+    same_place: float,
     start: int,
     stop: int,
     images: Array,
@@ -152,7 +152,7 @@ def search(
             j = images[n, 0]
             if graph[j] != g:
                 continue
-            if square * _SLACK > r * r or square < (_SAME_PLACE * r) ** 2:
+            if square * _SLACK > r * r or square < same_place**2:
                 a, b = images[n, 1] - home[i, 0], images[n, 2] - home[i, 1]
                 c = images[n, 3] - home[i, 2]
                 # This sum only changes sign when the ends swap, so edges come in pairs.
@@ -164,7 +164,7 @@ def search(
                     square += step * step
                 if square >= r * r or (i == j and a == 0 and b == 0 and c == 0):
                     continue
-                if square < (_SAME_PLACE * r) ** 2 and first < 0:
+                if square < same_place**2 and first < 0:
                     first, second = i, j
             senders[found] = n
             found += 1

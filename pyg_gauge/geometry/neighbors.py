@@ -8,7 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._extras import require
+from . import _cluster
+
 MAX_IMAGES = 1_000_000
+SAME_PLACE = 1e-5  # of the cutoff
 _POINTS_PER_THREAD = 2000
 
 
@@ -53,6 +57,7 @@ def find_neighbors(
     cell: Tensor | None = None,
     pbc: Tensor | None = None,
     allow_coincident: bool = False,
+    torch_cluster: bool | None = None,
 ) -> Neighbors:
     """Return every pair of points, or periodic images, that is closer than ``r``.
 
@@ -63,40 +68,62 @@ def find_neighbors(
         cell: Cell vectors as rows, ``[G, 3, 3]``.
         pbc: Which of them are periodic, ``[G, 3]``; all by default.
         allow_coincident: Accept two points at one place, which is otherwise an error.
+        torch_cluster: Search with torch-cluster unless the input is periodic. That is the default
+            on CUDA where it is installed; our own search runs on the CPU.
     """
-    from ..kernels.jit import available_threads  # Numba takes a while to import
-    from . import _cell_list
-
     if pos.dim() != 2 or pos.size(1) != 3:
         raise ValueError(f"Expected 'pos' of shape [num_nodes, 3], got {list(pos.shape)}")
     if not 0 < r < math.inf:
         raise ValueError(f"The cutoff must be positive and finite, got {r}")
-    points = np.ascontiguousarray(pos.detach().cpu().double().numpy())
-    graph = np.zeros(len(pos), np.int64) if batch is None else batch.cpu().long().numpy()
-    if graph.shape != (len(pos),) or graph.min(initial=0) < 0:
+    points = pos.detach().double()
+    graph = points.new_zeros(len(pos), dtype=torch.long) if batch is None else batch.long()
+    if graph.shape != (len(pos),) or (len(pos) and graph.min() < 0):
         raise ValueError(f"'batch' must hold a graph number for each of the {len(pos)} nodes")
-    graph, graphs = np.ascontiguousarray(graph), int(graph.max(initial=0)) + 1
+    if cell is None and pbc is not None and pbc.any():
+        raise ValueError("'pbc' is set, but there is no 'cell'")
+    if torch_cluster:
+        require("torch_cluster", extra="cluster")
 
     def describe(atom: int) -> str:
         if batch is None:
             return f"atom {atom}"
-        return f"atom {np.count_nonzero(graph[:atom] == graph[atom])} of graph {graph[atom]}"
+        return f"atom {int((graph[:atom] == graph[atom]).sum())} of graph {int(graph[atom])}"
 
-    if not np.isfinite(points).all():
-        atom = int(np.isfinite(points).all(axis=1).argmin())
+    if not math.isfinite(points.sum()):
+        atom = int(points.isfinite().all(dim=1).int().argmin())
         raise ValueError(f"The position of {describe(atom)} is NaN or infinite")
-    vectors = duals = np.zeros((0, 3, 3))
-    if cell is not None:
-        vectors, duals = _lattices(cell, pbc, graphs, r)
-    elif pbc is not None and pbc.any():
-        raise ValueError("'pbc' is set, but there is no 'cell'")
+    if torch_cluster is None:
+        torch_cluster = pos.is_cuda and _cluster.INSTALLED
+    if torch_cluster and len(pos) and (cell is None or (pbc is not None and not pbc.any())):
+        edge_index = _cluster.candidate_edges(points, r, graph)
+        squares = edge_vectors(points, edge_index).square().sum(dim=1)
+        coincident = edge_index[:, squares < (SAME_PLACE * r) ** 2].T[:1].flip(1).tolist()
+        edge_index = edge_index[:, squares < r * r]
+        shift = points.new_zeros(edge_index.size(1), 3)
+    else:
+        edge_index, shift, coincident = _search_cells(points.cpu(), float(r), graph.cpu(), cell, pbc)
+    if coincident and not allow_coincident:
+        first, second = map(describe, coincident[0])
+        raise ValueError(f"Two atoms are at the same place: {first} and {second}")
+    return Neighbors(edge_index.to(pos.device), None if cell is None else shift.to(pos))
 
-    grid = _cell_list.build(points, graph, graphs, vectors, duals, float(r))
+
+def _search_cells(
+    pos: Tensor, r: float, batch: Tensor, cell: Tensor | None, pbc: Tensor | None
+) -> tuple[Tensor, Tensor, list[list[int]]]:
+    """The edges, their shifts if there is a cell, and some of the pairs that coincide."""
+    from ..kernels.jit import available_threads  # Numba takes a while to import
+    from . import _cell_list
+
+    points, graph = pos.contiguous().numpy(), batch.contiguous().numpy()
+    graphs = int(graph.max(initial=0)) + 1
+    vectors, duals = [np.zeros((0, 3, 3))] * 2 if cell is None else _lattices(cell, pbc, graphs, r)
+    grid = _cell_list.build(points, graph, graphs, vectors, duals, r)
     threads = max(min(available_threads(), len(pos) // _POINTS_PER_THREAD), 1)
 
     def search(part: int) -> tuple[np.ndarray, np.ndarray, int, int]:
         start, stop = len(pos) * part // threads, len(pos) * (part + 1) // threads
-        return _cell_list.search(points, graph, vectors, float(r), start, stop, *grid)
+        return _cell_list.search(points, graph, vectors, r, SAME_PLACE * r, start, stop, *grid)
 
     if threads == 1:
         parts = [search(0)]
@@ -106,15 +133,11 @@ def find_neighbors(
     edges = sum(len(part[0]) for part in parts)
     edge_index, shift = np.empty((2, edges), np.int64), np.empty((edges * bool(len(vectors)), 3))
     edge = receiver = 0
-    for senders, degrees, first, second in parts:
-        if first >= 0 and not allow_coincident:
-            raise ValueError(
-                f"Two atoms are at the same place: {describe(first)} and {describe(second)}"
-            )
+    for senders, degrees, _, _ in parts:
         _cell_list.write(senders, degrees, edge, receiver, edge_index, shift, *grid[:2])
         edge, receiver = edge + len(senders), receiver + len(degrees)
-    edge_shift = None if cell is None else torch.from_numpy(shift).to(pos)
-    return Neighbors(torch.from_numpy(edge_index).to(pos.device), edge_shift)
+    coincident = [[first, second] for _, _, first, second in parts if first >= 0]
+    return torch.from_numpy(edge_index), torch.from_numpy(shift), coincident
 
 
 def edge_vectors(

@@ -1,5 +1,6 @@
 """Descriptions of multilinear forms, and the ops that evaluate their derivatives."""
 
+from .backends import has_kernels, use_backend
 from .forms import (
     Block,
     Coupling,
@@ -14,7 +15,7 @@ from .forms import (
     Slot,
     Term,
 )
-from .ops import contract, has_kernels
+from .ops import contract
 
 __all__ = [
     "Block",
@@ -31,4 +32,5 @@ __all__ = [
     "Term",
     "contract",
     "has_kernels",
+    "use_backend",
 ]

@@ -27,6 +27,9 @@ class Index(StrEnum):
         self.is_table = value in ("lookup", "shared")
 
 
+ENDS = Index.SENDER, Index.RECEIVER
+
+
 @dataclass(frozen=True)
 class Segment:
     """A stretch of a row that holds ``channels`` fields of ``dim`` components.
@@ -43,6 +46,14 @@ class Segment:
     @property
     def width(self) -> int:
         return self.channels * self.dim
+
+    @property
+    def channel_stride(self) -> int:
+        return self.dim if self.interleaved else 1
+
+    @property
+    def component_stride(self) -> int:
+        return 1 if self.interleaved else self.channels
 
     @property
     def is_plain(self) -> bool:
@@ -130,6 +141,11 @@ class Form:
         self.__dict__.update(state)
         FORMS.setdefault(self.key, self)
 
+    @cached_property
+    def work(self) -> tuple[int, int]:
+        """Roughly, the multiply-adds for each edge and for each node."""
+        raise NotImplementedError
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
@@ -149,6 +165,11 @@ class EdgeProduct(Form):
             if found != list(range(len(self.operands))):
                 raise ValueError(f"A path must hold each operand once, but one holds {found}")
         super().__post_init__()
+
+    @cached_property
+    def work(self) -> tuple[int, int]:
+        terms = sum(path.channels * sum(map(len, path.factors)) for path in self.paths)
+        return terms, 4 * sum(operand.width for operand in self.operands if operand.index.is_node)
 
     @cached_property
     def needs_graph(self) -> bool:
@@ -186,6 +207,11 @@ class Mixing(Form):
 
     blocks: tuple[Block, ...]
     links: tuple[Link, ...]
+
+    @cached_property
+    def work(self) -> tuple[int, int]:
+        blocks = [self.blocks[link.block] for link in self.links]
+        return 0, sum(block.rows * block.columns for block in blocks)
 
     @classmethod
     def between(
@@ -227,6 +253,11 @@ class MixedProduct(Form):
     def stages(self) -> tuple[Stages, Stages]:
         """The form as sums at each sender (0) or receiver (1), mixed once for each node."""
         return self._factorize(0), self._factorize(1)
+
+    @cached_property
+    def work(self) -> tuple[int, int]:
+        product, mixing = self.stages[1]
+        return product.work[0], mixing.work[1]
 
     def _factorize(self, owner: int) -> Stages:
         gathered = 1 - owner

@@ -42,6 +42,7 @@ def derived(tensor: Tensor, key: Hashable, compute: Callable[[], T], *others: Te
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
+        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())  # a replay may differ
         or (state := _state(tensor)) is None
     ):
         return compute()

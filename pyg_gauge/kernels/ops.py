@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._C._functorch import unwrap_if_dead
 from torch.autograd import forward_ad
 
-from . import portable
+from .backends import backend_for
 from .checks import check_arguments
 from .forms import FORMS, Form
 
@@ -18,11 +18,7 @@ _library.define(
     " -> Tensor[]"
 )
 _op = torch.ops.pyg_gauge.partials.default
-
-
-def has_kernels(tensor: Tensor) -> bool:
-    """Whether generated kernels exist for this device and dtype; others run on plain torch."""
-    return tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64)
+_HALVES = torch.float16, torch.bfloat16
 
 
 def contract(
@@ -38,6 +34,11 @@ def contract(
     """
     first = operands[0]
     assert first is not None
+    if any(operand is not None and operand.dtype in _HALVES for operand in operands):
+        # Sums over edges need float32. Under autocast they stay so, as torch's own sums do.
+        wide = [t.float() if t is not None and t.dtype in _HALVES else t for t in operands]
+        out = contract(form, wide, edge_index, lookup, receivers)
+        return out if torch.is_autocast_enabled(first.device.type) else out.to(first.dtype)
     missing = [operand is None for operand in operands].index(True)
     rows = first.shape[:-1] if receivers is None else (*first.shape[:-2], receivers)
     # The op reads nothing but the shape of the operand that it differentiates by.
@@ -173,11 +174,9 @@ def _evaluate(
 ) -> list[Tensor]:
     form = FORMS[key]
     check_arguments(form, operands, edge_index, lookup)
-    if not has_kernels(operands[0]):
-        return portable.partials(form, tuple(wanted), operands, edge_index, lookup)
-    from . import cpu  # Numba takes a while to import
-
-    return cpu.partials(form, tuple(wanted), operands, edge_index, lookup)
+    if operands[0].dtype not in (torch.float32, torch.float64):
+        raise TypeError(f"Expected floating-point features, got {operands[0].dtype}")
+    return backend_for(operands[0])(form, tuple(wanted), operands, edge_index, lookup)
 
 
 def _describe(

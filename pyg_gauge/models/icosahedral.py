@@ -73,7 +73,7 @@ class IcoClassifier(_SphereNet):
         in_fields: Any = "1xscalar",
         num_classes: int = 10,
         level: int = 4,
-        widths: Sequence[int] = (8, 16, 16, 32, 32, 48),
+        widths: Sequence[int] = (16, 16, 16, 32, 32, 48),
         strides: Sequence[int] = (2, 2, 1, 2, 1, 2),
         hidden: int = 64,
     ) -> None:

@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -63,7 +64,7 @@ class MoleculeNet(torch.nn.Module):
         last = o3.Irreps([run for run in hidden if run.ir.l <= (readout == "dipole")])
         types = [scalars, *[hidden] * (layers - 1), last]
 
-        species = torch.full((MAX_ATOMIC_NUMBER + 2,), -1)
+        species = torch.full((MAX_ATOMIC_NUMBER + 1,), -1)
         species[self.elements] = torch.arange(len(self.elements))
         self.register_buffer("species", species, persistent=False)
         self.register_buffer("reference", torch.zeros(MAX_ATOMIC_NUMBER + 1, dtype=torch.float64))
@@ -81,14 +82,25 @@ class MoleculeNet(torch.nn.Module):
         self.reference = reference.to(self.reference.device)  # .float() must not round it
         return self
 
+    def prepare(self, data: Data) -> Data:
+        """Check the atoms and find their neighbours, in a shallow copy of ``data``.
+
+        ``forward`` does this itself. Doing it first, on the CPU, keeps a GPU from waiting. The
+        result holds for these positions only.
+        """
+        self._check_elements(data.z, data.pos)
+        cell, pbc = getattr(data, "cell", None), getattr(data, "pbc", None)
+        data = copy.copy(data)
+        data.neighbor_index, data.neighbor_shift = find_neighbors(data.pos, self.cutoff, data.batch, cell, pbc)
+        return data
+
     def forward(self, data: Data) -> Tensor:
         """Return one float64 value for each graph of a ``Data`` or ``Batch``."""
-        z, batch = data.z.long(), data.batch
-        cell, pbc = getattr(data, "cell", None), getattr(data, "pbc", None)
-        species = self._species_of(z, data.pos)
-        edge_index, shift = find_neighbors(data.pos, self.cutoff, batch, cell, pbc)
+        data = data if hasattr(data, "neighbor_index") else self.prepare(data)
+        z, batch, edge_index = data.z.long(), data.batch, data.neighbor_index
+        shift, cell = getattr(data, "neighbor_shift", None), getattr(data, "cell", None)
         vectors = edge_vectors(data.pos, edge_index, shift, cell, batch)
-        x = self.embedding(species)
+        x = self.embedding(self.species[z])
         terms = self.layers[0].conv.edge_basis(vectors.to(x.dtype))  # type: ignore[operator, union-attr]
         for layer in self.layers:
             x = layer(x, edge_index, terms)
@@ -101,7 +113,7 @@ class MoleculeNet(torch.nn.Module):
             return scatter(atomic, batch, 0, graphs, self.readout)
 
         def centered(values: Tensor, weights: Tensor) -> Tensor:
-            means = scatter(values * weights, batch) / scatter(weights, batch).clamp(min=1)
+            means = scatter(values * weights, batch, 0, graphs) / scatter(weights, batch, 0, graphs).clamp(min=1)
             return values - means[batch]
 
         offsets = centered(data.pos.double(), z[:, None].double())
@@ -115,15 +127,12 @@ class MoleculeNet(torch.nn.Module):
             dipoles = dipoles + self.dipoles(x) * self.scale
         return (scatter(dipoles, batch, 0, graphs).square().sum(dim=1) + 1e-18).sqrt()
 
-    def _species_of(self, z: Tensor, pos: Tensor) -> Tensor:
+    def _check_elements(self, z: Tensor, pos: Tensor) -> None:
         if z.shape != pos.shape[:1]:
             raise ValueError(f"Expected 'z' of shape [{len(pos)}], got {list(z.shape)}")
-        species = self.species[z.clamp(0, MAX_ATOMIC_NUMBER + 1)]
-        if len(z) and species.min() < 0:
-            unknown = ", ".join(map(symbol, z[species < 0].unique().tolist()))
-            known = ", ".join(map(symbol, self.elements))
-            raise ValueError(f"Unknown element {unknown}: this model only knows {known}")
-        return species
+        if unknown := sorted(set(z.tolist()).difference(self.elements)):
+            names, known = (", ".join(map(symbol, each)) for each in (unknown, self.elements))
+            raise ValueError(f"Unknown element {names}: this model only knows {known}")
 
 
 _BOHRS_PER_ANGSTROM = 1 / 0.529177210544

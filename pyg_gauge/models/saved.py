@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 
 from .._files import write_atomically
@@ -29,6 +28,8 @@ def save_model(model: Any, folder: str | Path, info: dict[str, Any] | None = Non
         folder: Made if it is missing.
         info: Anything that JSON can hold, which :func:`load_model` returns as ``model.info``.
     """
+    import safetensors.torch
+
     folder, name = Path(folder), type(model).__name__
     if ARCHITECTURES.get(name) is not type(model):
         raise TypeError(f"Only {', '.join(ARCHITECTURES)} can be saved this way, not {name}")
@@ -52,6 +53,8 @@ def save_model(model: Any, folder: str | Path, info: dict[str, Any] | None = Non
 
 def load_model(folder: str | Path) -> Any:
     """Read a model that :func:`save_model` wrote, on the CPU and in evaluation mode."""
+    import safetensors.torch
+
     path = Path(folder) if Path(folder).is_file() else Path(folder) / "model.json"
     if not path.exists():
         raise FileNotFoundError(f"There is no saved model in {folder}: model.json is missing")

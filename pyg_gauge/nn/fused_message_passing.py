@@ -7,7 +7,9 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import Size, SparseTensor
 from torch_geometric.utils import degree, to_edge_index
 
+from .._extras import require
 from ..kernels import has_kernels
+from . import _scatter
 
 Path = Literal["auto", "fused", "message"]
 Features = Tensor | tuple[Tensor, Tensor | None]
@@ -24,11 +26,17 @@ class FusedMessagePassing(MessagePassing):
         path: ``"fused"``, ``"message"``, or ``"auto"``: the kernel, unless a hook, explain mode or
             a subclass needs to see messages. It can be changed later, as ``conv.path``.
         aggr: ``"sum"`` or ``"mean"``; others do not commute with rotations.
+        torch_scatter: Whether the ``message()`` path aggregates on torch-scatter's kernels; by
+            default it does where that is installed.
     """
 
     rotates = True
 
-    def __init__(self, path: Path = "auto", aggr: Any = "sum", **kwargs: Any) -> None:
+    def __init__(
+        self, path: Path = "auto", aggr: Any = "sum", torch_scatter: bool | None = None, **kwargs: Any
+    ) -> None:
+        if torch_scatter:
+            require("torch_scatter", extra="scatter")
         if self.rotates and aggr not in _LINEAR:
             raise ValueError(
                 f"aggr={aggr!r} is not equivariant on features that rotate. Use 'sum' or 'mean'."
@@ -36,7 +44,7 @@ class FusedMessagePassing(MessagePassing):
         if kwargs.get("node_dim", -2) != -2 or kwargs.get("decomposed_layers", 1) != 1:
             raise ValueError("Fields need their nodes in dimension -2, and cannot be decomposed")
         super().__init__(aggr=aggr, **kwargs)
-        self.path = path
+        self.path, self.torch_scatter = path, torch_scatter
         self._overrides = self._find_overrides()
         self.active_path()
 
@@ -77,6 +85,17 @@ class FusedMessagePassing(MessagePassing):
     def fused_aggregate(self, x: Tensor, edge_index: Tensor, receivers: int, **edge: Any) -> Tensor:
         """The sum of ``message()`` at each receiver. Senders are in row 0 of ``edge_index``."""
         raise NotImplementedError
+
+    def aggregate(
+        self, inputs: Tensor, index: Tensor, edge_index: Tensor, dim_size: int
+    ) -> Tensor:
+        wanted = _scatter.INSTALLED if self.torch_scatter is None else self.torch_scatter
+        # Compilers and function transforms cannot see into its ops.
+        traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+        if wanted and not traced and self.aggr in _scatter.REDUCTIONS and inputs.numel() > 0:
+            end = int(self.flow == "source_to_target")
+            return _scatter.aggregate(inputs, edge_index, end, dim_size, str(self.aggr))
+        return super().aggregate(inputs, index, dim_size=dim_size)
 
     def resolve(self, x: Features, edge_index: Any, size: Size) -> tuple[Tensor, Tensor, int]:
         """The senders' features, a plain ``edge_index``, and the number of receivers."""

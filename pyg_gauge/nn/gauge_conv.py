@@ -123,7 +123,8 @@ class GaugeConv(FusedMessagePassing):
             ring, source, target, matrix = solution
             rows = self._out_basis.positions(target.segment, target.component, matrix.size(0))
             columns = self._in_basis.positions(source.segment, source.component, matrix.size(1))
-            kernels[ring, rows[:, None], columns] += torch.kron(block.T.contiguous(), matrix.to(block))
+            entries = block.T[:, None, :, None] * matrix.to(block)[:, None]
+            kernels[ring, rows[:, None], columns] += entries.reshape(len(rows), -1)
         return kernels
 
     def message(self, x_j: Tensor, kind: Tensor, gate: OptTensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch_geometric.utils import scatter
 from ..groups import Group, field_type, planar_group
 from ..kernels import EdgeProduct, Index, Operand, Path, Slot, Term, contract
 from ..kernels.memo import derived
+from ._expect import expect
 from ._layout import segments
 from ._surface import read_edges
 from .fused_message_passing import Features, FusedMessagePassing
@@ -91,7 +92,17 @@ class GaugePool(FusedMessagePassing):
     def fused_aggregate(  # type: ignore[override]
         self, x: Tensor, edge_index: Tensor, receivers: int, transport: Tensor
     ) -> Tensor:
-        return contract(self._form, [x, None, transport], edge_index, receivers=receivers)
+        if self.aggr != "max":
+            return contract(self._form, [x, None, transport], edge_index, receivers=receivers)
+        # The kernel transports into a row of slots for each receiver, and torch takes the maximum.
+        edges, slots, width = derived(edge_index, ("slots", receivers), lambda: _slots(edge_index, receivers))
+        moved = contract(self._form, [x, None, transport[edges]], slots, receivers=receivers * width)
+        image = moved.view(-1, receivers, width, self.fields.dim).movedim(-1, 1)
+        out = torch.nn.functional.max_pool2d(image, (1, width))  # far quicker than amax
+        return out.movedim(1, -1).reshape(*x.shape[:-2], receivers, self.fields.dim)
+
+    def why_no_kernel(self) -> str | None:
+        return "A compiled maximum has no kernel" if self.aggr == "max" and torch.compiler.is_compiling() else None
 
     def _describe(self) -> EdgeProduct:
         paths = []
@@ -113,6 +124,17 @@ class GaugePool(FusedMessagePassing):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.fields}, group={self.group})"
+
+
+def _slots(edge_index: Tensor, receivers: int) -> tuple[Tensor, Tensor, int]:
+    """Equally many slots for each receiver: their edges, which repeat, and the graph into them."""
+    expect((edge_index[1] >= 0) & (edge_index[1] < receivers), "'edge_index' is out of range")
+    degree = edge_index[1].bincount(minlength=receivers)[:, None]
+    width = int(degree.max()) if edge_index.numel() else 1
+    slot = (degree > 0).expand(-1, width).flatten().nonzero()[:, 0]
+    place = degree.cumsum(0) - degree + torch.arange(width).to(degree) % degree.clamp(min=1)
+    edges = edge_index[1].argsort(stable=True)[place.flatten()[slot]]
+    return edges, torch.stack([edge_index[0, edges], slot]), width
 
 
 class GaugeUnpool(GaugePool):

@@ -38,5 +38,5 @@ class IrrepBasis:
             if field.basis is not None:
                 basis = x.new_tensor(field.basis)
                 matrices = matrices @ basis if into_irreps else basis.T @ matrices
-            parts.append(part @ matrices.mT)
+            parts.append(torch.einsum("...eui,eji->...euj", part, matrices))
         return self.fields.join(parts)

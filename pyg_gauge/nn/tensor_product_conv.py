@@ -124,7 +124,8 @@ class TensorProductConv(FusedMessagePassing):
     ) -> Tensor:
         x, edge_index, receivers = self.resolve(x, edge_index, size)
         self.in_fields.check(x)
-        terms = self._expand(edge_geom, x.dtype) if isinstance(edge_geom, Tensor) else edge_geom
+        dtype = self.weight.dtype  # under autocast, x may be too coarse for geometry
+        terms = self._expand(edge_geom, dtype) if isinstance(edge_geom, Tensor) else edge_geom
         if terms.settings != self.edge_basis.settings:
             raise ValueError(
                 f"'edge_geom' was expanded for (lmax, cutoff, intervals) = {terms.settings}, "
@@ -134,7 +135,7 @@ class TensorProductConv(FusedMessagePassing):
         if terms.knot.size(0) != edges:
             raise ValueError(f"'edge_geom' has {len(terms.knot)} rows for {edges} edges")
         edge_attr = check_edge_attr(edge_attr, self.edge_dim, edges)
-        edge_attr = None if edge_attr is None else edge_attr.to(x.dtype)
+        edge_attr = None if edge_attr is None else edge_attr.to(dtype)
         return self.gather(x, edge_index, receivers, terms=terms, edge_attr=edge_attr)
 
     def _expand(self, vectors: Tensor, dtype: torch.dtype) -> EdgeTerms:

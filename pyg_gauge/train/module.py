@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from tqdm import tqdm
 
 from .._files import atomic_path
 from .task import Task, evaluate
+from .team import Team
 
 WARMUP = 0.02
 CHECKPOINT_SECONDS = 20.0
@@ -46,6 +48,9 @@ class TaskModule(lightning.LightningModule):
         self._last_tick: float | None = None
         self._last_saved = 0.0
 
+    def setup(self, stage: str) -> None:
+        self.team = Team(self.trainer.world_size > 1)
+
     def train_dataloader(self) -> Any:
         return _Batches(self)
 
@@ -66,6 +71,7 @@ class TaskModule(lightning.LightningModule):
             initial=min(self.progress.seconds, self.budget),
             bar_format="{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}",
             mininterval=1.0,
+            disable=self.team.rank > 0,
         )
 
     def training_step(self, batch: Any, index: int) -> Tensor:
@@ -95,13 +101,15 @@ class TaskModule(lightning.LightningModule):
             CHECKPOINT_SECONDS, self.budget / 4
         ):
             self._last_saved = progress.seconds
-            with atomic_path(self.checkpoint) as path:
+            # Every rank must ask, and rank 0 alone writes.
+            with (nullcontext if self.team.rank else atomic_path)(self.checkpoint) as path:
                 self.trainer.save_checkpoint(path, weights_only=False)
         self.trainer.should_stop = finished
 
     def _tick(self) -> float:
         now = time.monotonic()
-        elapsed = 0.0 if self._last_tick is None else now - self._last_tick
+        # One clock for all ranks, so that they validate and stop at the same step.
+        elapsed = self.team.leaders(0.0 if self._last_tick is None else now - self._last_tick)
         self._last_tick = now
         self.progress.seconds += elapsed
         self._bar.update(min(self.progress.seconds, self.budget) - self._bar.n)
@@ -109,7 +117,10 @@ class TaskModule(lightning.LightningModule):
 
     def _validate(self) -> None:
         progress = self.progress
-        metrics = evaluate(self.task, self.task.valid)
+        if self.team.size > 1:  # running statistics differ between ranks
+            state = {key: value.cpu() for key, value in self.model.state_dict().items()}
+            self.model.load_state_dict(self.team.gather(None if self.team.rank else state)[0])
+        metrics = evaluate(self.task, self.task.valid, self.team)
         name, value = next(iter(metrics.items()))
         if not math.isfinite(value):
             raise FloatingPointError(f"Training diverged: the validation {name} is {value}")
@@ -132,17 +143,19 @@ class TaskModule(lightning.LightningModule):
 
 
 class _Batches:
-    """Shuffled batches without end. The step count alone says where a resumed run goes on."""
+    """This rank's share of shuffled batches, without end. The step count says where to resume."""
 
     def __init__(self, module: TaskModule) -> None:
         self.module = module
 
     def __iter__(self) -> Iterator[Any]:
         train, size = self.module.task.train, self.module.task.batch_size
+        team = self.module.team
         per_epoch = max(train.size // size, 1)
         epoch, first = divmod(self.module.progress.steps, per_epoch)
         while True:
             generator = torch.Generator().manual_seed(self.module.seed * 1_000_003 + epoch)
             batches = torch.randperm(train.size, generator=generator).split(size)
-            yield from map(train.collate, batches[first:per_epoch])
+            for batch in batches[first:per_epoch]:
+                yield train.collate(batch[team.rank :: team.size])
             epoch, first = epoch + 1, 0

@@ -1,6 +1,5 @@
 """The QM9 benchmark."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,16 +30,16 @@ class _Molecules:
         self.z, self.pos = dataset._data.z.numpy(), dataset._data.pos.numpy()
         self.y, self.starts = dataset._data.y[:, column].numpy(), dataset.slices["z"].numpy()
 
-    def collate(self, members: Tensor, positions: Tensor) -> Data:
-        chosen = members.numpy()[positions.numpy()]
+    def collate(self, members: Tensor) -> Data:
+        chosen = members.numpy()
         counts = self.starts[chosen + 1] - self.starts[chosen]
         batch = np.repeat(np.arange(len(chosen)), counts)
         atoms = np.arange(len(batch)) + (self.starts[chosen + 1] - counts.cumsum())[batch]
         arrays = {"z": self.z[atoms], "pos": self.pos[atoms], "y": self.y[chosen], "batch": batch}
-        return Data(**{key: torch.from_numpy(value) for key, value in arrays.items()})
+        return Data(num_graphs=len(chosen), **{k: torch.from_numpy(v) for k, v in arrays.items()})
 
-    def split(self, members: Tensor) -> Split:
-        return Split(len(members), partial(self.collate, members))
+    def split(self, members: Tensor, model: MoleculeNet) -> Split:
+        return Split(len(members), lambda positions: model.prepare(self.collate(members[positions])))
 
 
 def fit_reference(model: MoleculeNet, train: Data) -> float:
@@ -65,10 +64,11 @@ def qm9_task(root: str | Path, target: str = "U0", seed: int = 0, **config: Any)
     error_unit, factor = QM9.targets[column].error_unit
     dataset = QM9(root)
     molecules = _Molecules(dataset, column)
-    splits = {key: molecules.split(members) for key, members in dataset.get_idx_split().items()}
+    members = dataset.get_idx_split()
     torch.manual_seed(seed)
     model = MoleculeNet(**{"readout": _READOUTS.get(name, "sum"), **config})
-    train = splits["train"].collate(torch.arange(splits["train"].size))
+    splits = {key: molecules.split(each, model) for key, each in members.items()}
+    train = molecules.collate(members["train"])
     spread = fit_reference(model, train)
     return Task(
         name=f"qm9-{name}",

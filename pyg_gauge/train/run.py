@@ -11,6 +11,7 @@ from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.strategies import DDPStrategy
 
 from .._files import atomic_path, write_atomically
 from ..models.saved import ARCHITECTURES, save_model
@@ -19,13 +20,18 @@ from .module import TaskModule
 from .task import Task, evaluate
 
 
-def fit(task: Task, minutes: float, out: str | Path | None = None, seed: int = 0) -> dict[str, Any]:
+def fit(task: Task, minutes: float, out: str | Path | None = None, seed: int = 0, devices: int = 1, nodes: int = 1) -> dict[str, Any]:
     """Train for ``minutes``, keep the weights that validate best, and test them once.
 
     The run folder ``out`` gets the model, ``metrics.json`` and ``learning_curve.png``. The same
     call resumes a run that was killed, and returns the metrics of one that has finished. Without
     ``out``, the folder is the first under ``runs`` that is free or holds this run unfinished.
+
+    ``devices`` GPUs, or else CPU processes, on each of ``nodes`` machines share every batch.
+    Lightning starts the other processes of a machine by running this program again.
     """
+    if min(devices, nodes) < 1 or min(task.batch_size, task.train.size) % (devices * nodes):
+        raise ValueError(f"A batch of {task.batch_size} does not split over {devices * nodes} devices")
     if not 0 < minutes < math.inf:
         raise ValueError(f"The time budget must be a positive number of minutes, got {minutes}")
     settings = {
@@ -45,7 +51,7 @@ def fit(task: Task, minutes: float, out: str | Path | None = None, seed: int = 0
 
     checkpoint = folder / "last.ckpt"
     module = TaskModule(task, minutes, seed, checkpoint)
-    _train(module, checkpoint)
+    _train(module, checkpoint, devices, nodes)
     progress = module.progress
     task.model.load_state_dict(progress.best_weights)
     results = {
@@ -53,7 +59,7 @@ def fit(task: Task, minutes: float, out: str | Path | None = None, seed: int = 0
         "test": {
             f"{name}{suffix}": value
             for suffix, split in task.tests.items()
-            for name, value in evaluate(task, split).items()
+            for name, value in evaluate(task, split, module.team).items()
         },
         "validation": progress.best,
         "unit": task.unit,
@@ -64,16 +70,22 @@ def fit(task: Task, minutes: float, out: str | Path | None = None, seed: int = 0
         "threads": torch.get_num_threads(),
         "history": progress.history,
     }
-    _save(task, folder, results)
-    checkpoint.unlink()
+    if module.team.rank == 0:
+        _save(task, folder, results)
+        checkpoint.unlink()
+    module.team.gather(None)  # nobody leaves before the results are saved
     return results | {"folder": str(folder)}
 
 
-def _train(module: TaskModule, checkpoint: Path) -> None:
+def _train(module: TaskModule, checkpoint: Path, devices: int, nodes: int) -> None:
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     trainer = lightning.Trainer(
         accelerator="cuda" if torch.cuda.is_available() else "cpu",
-        devices=1,
+        devices=devices,
+        num_nodes=nodes,
+        # The models' buffers hold geometry, which need not be sent at every step.
+        strategy=DDPStrategy(broadcast_buffers=False) if devices * nodes > 1 else "auto",
+        use_distributed_sampler=False,
         max_epochs=-1,
         logger=False,
         enable_checkpointing=False,

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .team import Team
+
 
 @dataclass
 class Split:
@@ -50,15 +52,17 @@ class Task:
 
 
 @torch.no_grad()
-def evaluate(task: Task, split: Split) -> dict[str, float]:
-    """The mean of each metric over ``split``."""
+def evaluate(task: Task, split: Split, team: Team | None = None) -> dict[str, float]:
+    """The mean of each metric over ``split``. In a team, each batch goes to one member."""
+    team = team or Team()
     model, training = task.model, task.model.training
     device = next(model.parameters()).device
     model.eval()
     sums: dict[str, float] = defaultdict(float)
-    for positions in torch.arange(split.size).split(2 * task.batch_size):
+    for positions in torch.arange(split.size).split(2 * task.batch_size)[team.rank :: team.size]:
         batch = split.collate(positions).to(device)
         for name, values in task.metrics(model(batch), batch).items():
             sums[name] += float(values.double().sum())
     model.train(training)
-    return {name: total / split.size for name, total in sums.items()}
+    shares = team.gather(sums)
+    return {name: sum(share[name] for share in shares) / split.size for name in shares[0]}

@@ -20,17 +20,18 @@ class RadiusGraph(BaseTransform):
     Args:
         r: The cutoff.
         allow_coincident: Accept two points at one place, as point clouds may have them.
+        torch_cluster: See :func:`~pyg_gauge.geometry.find_neighbors`.
     """
 
-    def __init__(self, r: float, allow_coincident: bool = False) -> None:
-        self.r, self.allow_coincident = r, allow_coincident
+    def __init__(self, r: float, allow_coincident: bool = False, torch_cluster: bool | None = None) -> None:
+        self.r, self.allow_coincident, self.torch_cluster = r, allow_coincident, torch_cluster
 
     def forward(self, data: Data) -> Data:
         if data.pos is None:
             raise ValueError("RadiusGraph needs positions in 'data.pos'")
         cell, pbc = (getattr(data, key, None) for key in ("cell", "pbc"))
         edge_index, shift = find_neighbors(
-            data.pos, self.r, data.batch, cell, pbc, self.allow_coincident
+            data.pos, self.r, data.batch, cell, pbc, self.allow_coincident, self.torch_cluster
         )
         vectors = edge_vectors(data.pos, edge_index, shift, cell, data.batch)
         keys = _feature_keys(data)

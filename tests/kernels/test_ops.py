@@ -11,7 +11,7 @@ from random_forms import (
 )
 from torch.testing import assert_close
 
-from pyg_gauge.kernels import contract, cpu, portable
+from pyg_gauge.kernels import contract, cpu, ops, portable
 
 every_form = pytest.mark.parametrize("builder", BUILDERS)
 
@@ -147,8 +147,8 @@ def test_a_gradient_for_inputs_skips_the_weights(monkeypatch):
     case = random_case(random_mixing, 0)
     tensors = [tensor.requires_grad_() for tensor in case.tensors]
     loss = output(case, *tensors).sum()
-    asked, original = [], cpu.partials
-    monkeypatch.setattr(cpu, "partials", lambda *a: asked.append(a[1]) or original(*a))
+    asked = []
+    monkeypatch.setattr(ops, "backend_for", lambda _: lambda *a: asked.append(a[1]) or cpu.partials(*a))
     torch.autograd.grad(loss, tensors[0], retain_graph=True)
     loss.backward()
     assert asked == [(0,), (0, 2)]

@@ -64,6 +64,15 @@ def test_pooling_keeps_a_smooth_field(path):
         nn.GaugePool("vector", aggr="max")
 
 
+def test_max_pooling_kernel_equals_message():
+    graph, x = geometry.icosphere_hierarchy(2, 2).down(0), torch.randn(2, 162, 13, requires_grad=True)
+    results = []
+    for path in ("fused", "message"):
+        out = nn.GaugePool("2xregular+scalar", aggr="max", path=path)(x, *graph[:3], (162, 45))
+        results.append((out, *torch.autograd.grad(out.sin().sum(), x)))
+    assert_close(*results)
+
+
 def test_batch_norm_equals_torchs_on_regular_fields():
     ours, peer = nn.BatchNorm("3xregular", "C6"), torch.nn.BatchNorm1d(3)
     x = (5 + torch.randn(4000, 18)).requires_grad_()

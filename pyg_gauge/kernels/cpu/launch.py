@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..forms import EdgeProduct, Form, Index, MixedProduct, Mixing
+from ..forms import ENDS, EdgeProduct, Form, Index, MixedProduct, Mixing
 from ..jit import available_threads, jit
-from ..staged import partials_in_stages, share_out
+from ..staged import cheaper_end, partials_in_stages, sample_by_sample, share_out, shares_edge_outputs
 from .compiler import load_kernel
 from .dense import TILE
 from .frame import Header
 from .machine import round_up
 from .memory import allocate, scratch_address
 from .order import check_range, edge_order
-from .programs import ENDS, dense_stage
+from .programs import dense_stage
 from .threads import run
 
 # Multiply-adds that are worth waking a thread for.
@@ -32,54 +32,29 @@ def partials(
     edge_index: Tensor | None,
     lookup: Tensor | None,
 ) -> list[Tensor]:
-    if tensors[0].dim() > 2 and any(form.operands[i].index is Index.EDGE for i in wanted):
-        return _sample_by_sample(form, wanted, tensors, edge_index, lookup)
-    if isinstance(form, MixedProduct) and any(form.operands[i].scalar for i in wanted):
-        return partials_in_stages(partials, form, wanted, tensors, edge_index, lookup)
+    if shares_edge_outputs(form, wanted, tensors):
+        return sample_by_sample(partials, form, wanted, tensors, edge_index, lookup)
     results: dict[int, Tensor] = {}
-    for sweep in _plan(form, wanted, tensors[0].dtype):
+    cheaper, fused = None, wanted
+    if isinstance(form, MixedProduct):
+        # A tile's sums are gathered at the end that is written, so they suit no other derivative.
+        cheaper = cheaper_end(form, tensors, edge_index)
+        staged = tuple(i for i in wanted if form.operands[i].scalar or cheaper == 1 - i)
+        if staged:
+            found = partials_in_stages(partials, form, staged, tensors, edge_index, lookup)
+            results, fused = dict(zip(staged, found, strict=True)), tuple(i for i in wanted if i not in staged)
+    for sweep in _plan(form, fused, tensors[0].dtype, cheaper) if fused else ():
         results |= sweep.run(tensors, edge_index, lookup)
     return [results[i] for i in wanted]
 
 
-def _sample_by_sample(
-    form: Form,
-    wanted: tuple[int, ...],
-    tensors: Sequence[Tensor],
-    edge_index: Tensor | None,
-    lookup: Tensor | None,
-) -> list[Tensor]:
-    """Samples share their edges, so only one at a time may write an edge's gradient."""
-    on_nodes = [operand.index.is_node for operand in form.operands]
-    results = [tensors[i].new_zeros(tensors[i].shape) for i in wanted]
-    for n in range(len(tensors[0])):
-        sample = [t[n] if node else t for t, node in zip(tensors, on_nodes, strict=True)]
-        found = partials(form, wanted, sample, edge_index, lookup)
-        for i, result, part in zip(wanted, results, found, strict=True):
-            (result[n] if on_nodes[i] else result).add_(part)
-    return results
-
-
 @cache
-def _plan(form: Form, wanted: tuple[int, ...], dtype: torch.dtype) -> list["_Sweep"]:
+def _plan(form: Form, wanted: tuple[int, ...], dtype: torch.dtype, default: int | None) -> list["_Sweep"]:
     ends = [operand.index for operand in form.operands]
     if not isinstance(form, EdgeProduct):
         ends[:2] = ENDS
-    shares = share_out(ends, wanted)
+    shares = share_out(ends, wanted, default)
     return [_Sweep(form, owner, share, dtype) for owner, share in shares.items()]
-
-
-def _work(form: Form) -> tuple[int, int]:
-    """Multiply-adds for each edge, and for each node."""
-    if isinstance(form, EdgeProduct):
-        terms = sum(path.channels * sum(map(len, path.factors)) for path in form.paths)
-        return terms, sum(operand.width for operand in form.operands if operand.index.is_node) * 4
-    if isinstance(form, Mixing):
-        blocks = [form.blocks[link.block] for link in form.links]
-        return 0, sum(block.rows * block.columns for block in blocks)
-    assert isinstance(form, MixedProduct)
-    product, mixing = form.stages[1]
-    return _work(product)[0], _work(mixing)[1]
 
 
 @jit
@@ -108,7 +83,7 @@ class _Sweep:
     def __init__(self, form: Form, owner: int, wanted: tuple[int, ...], dtype: torch.dtype) -> None:
         self.operands, self.owner, self.wanted, self.dtype = form.operands, owner, wanted, dtype
         self.kernel = load_kernel(form, owner, wanted, dtype.itemsize)
-        self.edge_work, self.node_work = _work(form)
+        self.edge_work, self.node_work = form.work
         indices = [operand.index for operand in form.operands]
         self.ends = [indices.index(end) for end in ENDS if end in indices]
         self.tables = [i for i in wanted if indices[i].is_table]
@@ -174,6 +149,7 @@ class _Sweep:
         most = min(work // _CHUNK_WORK, rows // (4 if self.dense is None else TILE // 2))
         if sum_size:  # clearing and adding a chunk's sums must stay a small part of its work
             most = min(most, max(work // (sum_size * (1000 if self.dense is None else 4000)), 2))
-        if self.dense is not None:
-            most = min(most, max(rows // (2 * TILE), 2))
+        if self.dense is not None:  # whole tiles, and sums that take little memory beside the rows
+            rows_per_chunk = max(2 * TILE, 16 * sum_size // self.operands[self.owner].width)
+            most = min(most, max(rows // rows_per_chunk, 2))
         return 1 << (min(max(most, 1), _MOST_CHUNKS).bit_length() - 1)

@@ -76,8 +76,9 @@ def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
                 _blocks.append(block)
                 break
         else:
-            # Room to spare, which costs nothing until it is touched: batches vary in size.
-            block = _new_block(size + size // 4)
+            # Batches vary in size, so a block that is a little too small has had its day.
+            _blocks[:] = [b for b in _blocks if b.user() is not None or not size < 2 * len(b.memory) < 2 * size]
+            block = _new_block(size)
             if len(block.memory) <= POOL_BYTES // 2:
                 _blocks.append(block)
             while sum(len(each.memory) for each in _blocks) > POOL_BYTES:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 
-from ..forms import EdgeProduct, Form, Index, MixedProduct, Mixing
+from ..forms import ENDS, EdgeProduct, Form, Index, MixedProduct, Mixing
 from .code import Pointer, Value
 from .dense import TILE, DenseStage
 from .frame import Frame
 from .sparse import EdgeWalk
 
-ENDS = Index.SENDER, Index.RECEIVER
 
 
 def dense_stage(form: Mixing | MixedProduct, owner: int, itemsize: int) -> DenseStage:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..calculus import differentiate, product, total
@@ -15,6 +16,8 @@ from .staging import CACHE_LINE, Staging
 _NEIGHBOR_BYTES = 384 * 1024
 # LLVM's scheduler is slow on longer loop bodies.
 _TERMS_PER_LOOP = 400
+# Scalars that stay in registers, in case they are needed again soon.
+_RECENT_WEIGHTS = 4
 
 
 class _Row(NamedTuple):
@@ -153,8 +156,8 @@ class _EdgeBody:
         if staged:
             return self.walk.stagings[slot.operand].offset(slot)
         operand = self.operands[slot.operand]
-        channels = operand.segments[slot.segment].channels
-        return operand.offsets[slot.segment] + slot.component * channels
+        stride = operand.segments[slot.segment].component_stride
+        return operand.offsets[slot.segment] + slot.component * stride
 
     def _address(self, rows: dict[int, _Row], slot: Slot) -> Pointer:
         row = rows[slot.operand]
@@ -184,6 +187,7 @@ class _EdgeBody:
             source, valid = locate(self.inputs, slot)
             return source.load(count, valid)
 
+        @lru_cache(_RECENT_WEIGHTS)
         def weigh(polynomial: Polynomial) -> Value:
             coefficient, slots = polynomial[0]
             if not slots:

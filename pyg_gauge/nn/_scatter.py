@@ -1,0 +1,71 @@
+"""Aggregation on torch-scatter's kernels, with the second derivatives that they lack."""
+
+import importlib.util
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..kernels.checks import out_of_range
+from ..kernels.memo import derived
+
+INSTALLED = importlib.util.find_spec("torch_scatter") is not None
+REDUCTIONS = ("sum", "add", "mean", "max", "min")
+
+
+class _Segments(torch.autograd.Function):
+    """Sum consecutive rows, or repeat a row over them: each is the other's derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, pointer: Tensor, edges: int, repeat: bool) -> Tensor:
+        import torch_scatter
+
+        ctx.pointer, ctx.edges, ctx.repeat = pointer, edges, repeat
+        if not repeat:
+            return torch_scatter.segment_csr(rows.contiguous(), pointer, reduce="sum")
+        # Given its output, it need not ask the device for the number of edges.
+        out = rows.new_empty(edges, *rows.shape[1:])
+        return torch_scatter.gather_csr(rows.contiguous(), pointer, out)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return _Segments.apply(gradient, ctx.pointer, ctx.edges, not ctx.repeat), None, None, None
+
+
+def _sort(index: Tensor, size: int) -> tuple[Tensor | None, Tensor]:
+    """The order that sorts ``index``, if it is not known to be sorted, and where each run starts."""
+    ordered, order = index.sort(stable=True)
+    valid = (index >= 0) & (index < size)
+    if not index.is_cpu:
+        torch._assert_async(valid.all(), "'edge_index' holds an index out of range")
+    elif not valid.all():
+        position = int(valid.int().argmin())
+        raise out_of_range("edge_index", int(index[position]), position, size)
+    pointer = torch.searchsorted(ordered, torch.arange(size + 1, device=index.device))
+    return None if index.is_cpu and torch.equal(ordered, index) else order, pointer
+
+
+def aggregate(messages: Tensor, edge_index: Tensor, end: int, size: int, reduce: str) -> Tensor:
+    """Reduce ``[..., E, dim]`` at the nodes in row ``end`` of ``edge_index``."""
+    import torch_scatter
+
+    order, pointer = derived(edge_index, ("csr", end, size), lambda: _sort(edge_index[end], size))
+    rows = messages.movedim(-2, 0)
+
+    def total(values: Tensor) -> Tensor:
+        values = values if order is None else values.index_select(0, order)
+        return _Segments.apply(values, pointer, len(values), False)
+
+    if reduce in ("max", "min"):
+        search = torch_scatter.scatter_max if reduce == "max" else torch_scatter.scatter_min
+        out, _ = search(rows.detach(), edge_index[end], dim=0, dim_size=size)
+        if rows.requires_grad:
+            # Equal messages share the gradient, as in torch: picking one would break symmetry.
+            best = (rows == out[edge_index[end]]) & rows.isfinite()
+            change = torch.where(best, rows - rows.detach(), 0)
+            out = out + total(change) / total(best.to(rows.dtype)).clamp(min=1)
+    else:
+        out = total(rows)
+        if reduce == "mean":
+            out = out / pointer.diff().clamp(min=1).view(-1, *[1] * (out.dim() - 1))
+    return out.movedim(0, -2)

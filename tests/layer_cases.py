@@ -1,0 +1,103 @@
+"""Every layer with arguments for it, for the tests that all of them must pass."""
+
+import torch
+from e3nn import o3
+
+from pyg_gauge import geometry, nn
+
+IRREPS = "5x0e+3x1o+2x2e"
+FIELDS = "3xregular+1xvector+2xscalar"
+
+
+def cloud(size):
+    nodes, edges = 6 + size, 14 + 3 * size
+    return torch.randn(nodes, 24), torch.randint(nodes, (2, edges)), 2 * torch.randn(edges, 3)
+
+
+def tensor_product_conv(size):
+    x, edge_index, vectors = cloud(size)
+    return nn.TensorProductConv(IRREPS, "4x0e+2x1o", edge_dim=2), (x, edge_index, vectors, torch.randn(len(vectors), 2))
+
+
+def fused_tensor_product(size):
+    instructions = [(0, 1, 0, "uvu", True), (1, 1, 1, "uvu", True), (1, 0, 1, "uvu", True)]
+    tp = o3.TensorProduct("9x0e+5x1o", "0e+1e", "9x1e+5x1o", instructions, shared_weights=False)
+    x, edge_index, vectors = cloud(size)
+    arguments = x, edge_index, torch.randn(len(vectors), 4), torch.randn(len(vectors), 19)
+    return nn.FusedTensorProduct(tp), arguments
+
+
+def on_surface(layer, surface, *batch):
+    x = torch.randn(*batch, surface.num_nodes, layer.in_fields.dim)
+    return layer, (x, surface.edge_index, surface.edge_geom)
+
+
+def between_levels(layer, size, direction):
+    graph = getattr(geometry.icosphere_hierarchy(1 + size, 2), direction)(0)
+    return layer, (torch.randn(graph.size[0], 22), *graph)
+
+
+def on_nodes(layer, size, width=22):
+    return layer, (torch.randn(9 + 2 * size, width),)
+
+
+CONVOLUTIONS = {
+    "TensorProductConv": tensor_product_conv,
+    "FusedTensorProduct": fused_tensor_product,
+    "IcoConv": lambda size: on_surface(nn.IcoConv(FIELDS, "2xregular"), geometry.icosphere(1 + size), 2),
+    "IcoConv, stride": lambda size: between_levels(nn.IcoConv(FIELDS, "1xvector+1xscalar"), size, "down"),
+    "GaugeConv": lambda size: on_surface(
+        nn.GaugeConv("2xvector+1xscalar", "3xregular", "D4"), geometry.grid((2, 5 + size), "D4", "mobius")
+    ),
+    "GaugePool": lambda size: between_levels(nn.GaugePool(FIELDS), size, "down"),
+    "GaugeUnpool": lambda size: between_levels(nn.GaugeUnpool(FIELDS), size, "up"),
+    "PermutationConv": lambda size: (nn.PermutationConv(24, 5, "mean"), cloud(size)[:2]),
+}
+NODE_LAYERS = {
+    "Linear": lambda size: on_nodes(nn.Linear(FIELDS, "35xregular", "C6"), size),
+    "Gate": lambda size: on_nodes(nn.Gate(IRREPS), size, 34),
+    "LayerNorm": lambda size: on_nodes(nn.LayerNorm(IRREPS), size, 24),
+    "BatchNorm": lambda size: on_nodes(nn.BatchNorm(FIELDS, "C6"), size),
+    "Activation": lambda size: on_nodes(nn.Activation(FIELDS, "C6"), size),
+    "Dropout": lambda size: on_nodes(nn.Dropout(FIELDS, "C6", p=1e-12), size),
+    "OrientationPool": lambda size: on_nodes(nn.OrientationPool(FIELDS, "C6"), size),
+    "GlobalPool": lambda size: on_nodes(nn.GlobalPool(FIELDS, "C6"), size),
+    "SetConv": lambda size: on_nodes(nn.SetConv(22, 3), size),
+    "ScalarReadout": lambda size: on_nodes(nn.ScalarReadout(IRREPS), size, 24),
+    "VectorReadout": lambda size: on_nodes(nn.VectorReadout(IRREPS), size, 24),
+    "TensorReadout": lambda size: on_nodes(nn.TensorReadout(IRREPS), size, 24),
+}
+LAYERS = CONVOLUTIONS | NODE_LAYERS
+
+
+def build(name, device="cpu", dtype=torch.float32, size=0):
+    """The same layer and arguments for one name and size, whatever the device and dtype."""
+    torch.manual_seed(0)
+    layer, arguments = LAYERS[name](size)
+
+    def place(value):
+        if not isinstance(value, torch.Tensor):
+            return value
+        if not value.is_floating_point():
+            return value.to(device)
+        is_surface_geometry = value.size(-1) == len(geometry.SurfaceEdges._fields)
+        return value.to(device, dtype).requires_grad_(not is_surface_geometry)
+
+    return layer.to(device, dtype), [place(argument) for argument in arguments]
+
+
+def derivatives(layer, arguments, order=2):
+    """The output, then gradients of gradients up to ``order``, by the inputs and the weights."""
+    leaves = [a for a in (*arguments, *layer.parameters()) if getattr(a, "requires_grad", False)]
+    results = latest = [layer(*arguments)]
+    for done in range(1, order + 1):
+        loss = sum(result.tanh().square().sum() for result in latest)
+        latest = torch.autograd.grad(loss, leaves, create_graph=done < order, materialize_grads=True)
+        results = [*results, *latest]
+    return results
+
+
+def assert_same(found, expected, tolerance):
+    for a, b in zip(found, expected, strict=True):
+        a, b = a.detach().cpu().double(), b.detach().cpu().double()
+        torch.testing.assert_close(a, b, rtol=0, atol=tolerance * max(float(b.abs().max()), 1))

@@ -1,0 +1,55 @@
+import pytest
+import torch
+from layer_cases import LAYERS, assert_same, build, derivatives
+from torch._dynamo.testing import CompileCounterWithBackend
+
+from pyg_gauge import geometry, nn
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def compare(name, backend):
+    layer, _ = build(name)
+    counter = CompileCounterWithBackend(backend)
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=counter)
+    for size in range(3):
+        arguments = build(name, size=size)[1]
+        assert_same(derivatives(compiled, arguments, 1), derivatives(layer, arguments, 1), 1e-4)
+    return counter.frame_count
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_one_graph_for_all_sizes(name):
+    assert compare(name, "aot_eager") == 1
+
+
+@pytest.mark.parametrize("name", ["TensorProductConv", "IcoConv"])
+def test_inductor(name):
+    assert compare(name, "inductor") == 1
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.GaugePool("3xregular+4xscalar", aggr="max"), nn.IcoConv("11xvector", "2xregular", aggr="mean")]
+)
+def test_other_aggregations(layer):
+    sphere = geometry.icosphere(1)
+    arguments = torch.randn(42, 22), sphere.edge_index, sphere.edge_geom
+    assert_same([torch.compile(layer, fullgraph=True, backend="aot_eager")(*arguments)], [layer(*arguments)], 1e-5)
+
+
+def test_resampling():
+    grid = geometry.panorama_coordinates(8, 16)
+    layers = torch.nn.Sequential(nn.LatLonToSphere(1, *grid, "vector"), nn.SphereToLatLon(1, *grid, "vector"))
+    x = torch.randn(3, 2, 8, 16)
+    assert_same([torch.compile(layers, fullgraph=True, backend="aot_eager")(x)], [layers(x)], 1e-5)
+
+
+def test_second_derivatives_are_never_lost_silently():
+    layer, arguments = build("TensorProductConv")
+    expected = derivatives(layer, arguments)
+    assert_same(derivatives(torch.compile(layer, fullgraph=True, backend="eager"), arguments), expected, 1e-4)
+    with pytest.raises(RuntimeError, match=r"double backward|donated buffers"):
+        derivatives(torch.compile(layer, fullgraph=True, backend="aot_eager"), arguments)

@@ -1,0 +1,42 @@
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray
+
+from pyg_gauge import geometry
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("datasets/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_runs_and_links_lead_somewhere(page):
+    text = page.read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, flags=re.DOTALL)), {})
+    links = re.findall(r"\]\((?!http)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def run_example(name, *arguments, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+
+
+def test_derive_convolution(capsys, monkeypatch):
+    run_example("derive_convolution.py", monkeypatch=monkeypatch)
+    assert "leaves 5 free" in capsys.readouterr().out
+
+
+def test_wind_inpainting(tmp_path, capsys, monkeypatch):
+    lat, lon = geometry.panorama_coordinates(12, 24)
+    values = np.random.default_rng(0).normal(size=(3, 4, 12, 24))
+    variables = {n: (("time", "lat", "lon"), v) for n, v in zip(("tas", "uas", "vas"), values, strict=True)}
+    xarray.Dataset(variables, {"lat": lat, "lon": lon}).to_netcdf(tmp_path / "wind.nc")
+    options = "--steps=2", f"--picture={tmp_path}/wind.png"
+    run_example("wind_inpainting.py", tmp_path / "wind.nc", *options, monkeypatch=monkeypatch)
+    assert len(re.findall(r"\| \d+\.\d\d", capsys.readouterr().out)) == 6
+    assert (tmp_path / "wind.png").exists()
