@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--root", type=Path, default="datasets", metavar="DATA", help="default: datasets")
     option("--out", type=Path, metavar="RUN", help="run folder (default: a new one under runs)")
     option("--seed", type=int, default=0)
-    option("--batch-size", type=_count, metavar="B", help="over all devices (default: 32)")
+    option("--batch-size", type=_count, metavar="B", help="over all devices together")
     option("--devices", type=_count, default=1, metavar="D", help="GPUs or processes on a machine")
     option("--nodes", type=_count, default=1, metavar="N", help="machines (default: 1)")
     train = commands.add_parser("train", help="train a model; repeat the command to resume it")
@@ -45,10 +45,15 @@ def _parser() -> argparse.ArgumentParser:
     digits = tasks.add_parser("ico-mnist", parents=[shared], help="digits on the icosphere")
     digits.add_argument("--rotation", choices=["none", "icosahedral", "random"], default="none")
     digits.set_defaults(command=_train_ico_mnist)
+    shapes = tasks.add_parser("shrec11", parents=[shared], help="30 classes of deformed shapes")
+    shapes.set_defaults(command=_train_shrec11)
+    meshes = tasks.add_parser("meshes", parents=[shared], help="your own labelled meshes")
+    meshes.add_argument("folder", type=Path, metavar="DIR", help="OBJ, OFF, PLY or STL files")
+    meshes.set_defaults(command=_train_meshes)
 
-    predict = commands.add_parser("predict", help="write predictions for molecules as CSV")
+    predict = commands.add_parser("predict", help="write predictions as CSV")
     predict.add_argument("--model", metavar="RUN", help="default: the shipped QM9 U0 model")
-    predict.add_argument("inputs", nargs="+", metavar="INPUT", help="SMILES, or SDF, PDB, XYZ file")
+    predict.add_argument("inputs", nargs="+", metavar="INPUT", help="a SMILES string, or a molecule or mesh file")
     predict.set_defaults(command=_predict)
     return parser
 
@@ -61,7 +66,7 @@ def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
     task.batch_size = options.batch_size or task.batch_size
     results = fit(task, options.minutes, options.out, options.seed, options.devices, options.nodes)
     speed = f"{task.name}: {results['samples_per_second']:,.0f} samples/s, saved in {results['folder']}"
-    tests = [f"Test {name}: {value:.4g} {task.unit}" for name, value in results["test"].items()]
+    tests = [f"Test {name}: {value:.4g} {task.units[name]}" for name, value in results["test"].items()]
     rank_zero_only(print)(speed, *tests, *remarks, sep="\n")
     return 0
 
@@ -73,7 +78,7 @@ def _train_qm9(options: argparse.Namespace) -> int:
     task = qm9_task(options.root / "qm9", options.target, options.seed)
     column = QM9.target_index(options.target)
     figures = ", ".join(f"{model} {errors[column]}" for model, errors in PUBLISHED.items())
-    return _fit(task, options, f"Published after full GPU training: {figures} {task.unit}")
+    return _fit(task, options, f"Published after full GPU training: {figures} {task.units['mae']}")
 
 
 def _train_ico_mnist(options: argparse.Namespace) -> int:
@@ -82,13 +87,23 @@ def _train_ico_mnist(options: argparse.Namespace) -> int:
     return _fit(ico_mnist_task(options.root, options.rotation, options.seed), options)
 
 
+def _train_shrec11(options: argparse.Namespace) -> int:
+    from .train import shrec11_task
+
+    return _fit(shrec11_task(options.root, options.seed), options)
+
+
+def _train_meshes(options: argparse.Namespace) -> int:
+    from .train import meshes_task
+
+    return _fit(meshes_task(options.folder, options.seed), options)
+
+
 def _predict(options: argparse.Namespace) -> int:
-    from .models import MoleculeNet, load_model, load_pretrained
-    from .models.predict import write_predictions
+    from .models import load_model, load_pretrained
+    from .models.tables import write_predictions
 
     model = load_pretrained() if options.model is None else load_model(options.model)
-    if not isinstance(model, MoleculeNet):
-        raise ValueError(f"{options.model} holds {type(model).__name__}, which reads no molecules")
     return int(write_predictions(model, options.inputs, sys.stdout) > 0)
 
 

@@ -32,6 +32,11 @@ def on_surface(layer, surface, *batch):
     return layer, (x, surface.edge_index, surface.edge_geom)
 
 
+def bumpy_mesh(size):
+    sphere = geometry.icosphere(size)
+    return geometry.mesh_gauge(sphere.pos * (1 + torch.rand(sphere.num_nodes, 1) / 9), sphere.face)
+
+
 def between_levels(layer, size, direction):
     graph = getattr(geometry.icosphere_hierarchy(1 + size, 2), direction)(0)
     return layer, (torch.randn(graph.size[0], 22), *graph)
@@ -49,6 +54,7 @@ CONVOLUTIONS = {
     "GaugeConv": lambda size: on_surface(
         nn.GaugeConv("2xvector+1xscalar", "3xregular", "D4"), geometry.grid((2, 5 + size), "D4", "mobius")
     ),
+    "MeshConv": lambda size: on_surface(nn.MeshConv("2x0+3x1+1x2", "3x0+2x1", "O2"), bumpy_mesh(size)),
     "GaugePool": lambda size: between_levels(nn.GaugePool(FIELDS), size, "down"),
     "GaugeUnpool": lambda size: between_levels(nn.GaugeUnpool(FIELDS), size, "up"),
     "PermutationConv": lambda size: (nn.PermutationConv(24, 5, "mean"), cloud(size)[:2]),

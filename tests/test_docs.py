@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import trimesh
 import xarray
 
 from pyg_gauge import geometry
@@ -40,3 +41,19 @@ def test_wind_inpainting(tmp_path, capsys, monkeypatch):
     run_example("wind_inpainting.py", tmp_path / "wind.nc", *options, monkeypatch=monkeypatch)
     assert len(re.findall(r"\| \d+\.\d\d", capsys.readouterr().out)) == 6
     assert (tmp_path / "wind.png").exists()
+
+
+def test_holonomy(tmp_path, capsys, monkeypatch):
+    run_example("holonomy.py", f"--picture={tmp_path}/loop.png", monkeypatch=monkeypatch)
+    turned, enclosed = map(float, re.findall(r"(\d+\.\d)°", capsys.readouterr().out))
+    assert turned == pytest.approx(enclosed, abs=0.2)
+
+
+def test_mesh_flow(tmp_path, capsys, monkeypatch):
+    sphere = geometry.icosphere(3)
+    trimesh.Trimesh(sphere.pos, sphere.face.T).export(tmp_path / "ball.obj")
+    options = "--steps=60", f"--picture={tmp_path}/flow.png"
+    run_example("mesh_flow.py", tmp_path / "ball.obj", *options, monkeypatch=monkeypatch)
+    plain, moved = map(float, re.findall(r"(\d+\.\d)%", capsys.readouterr().out))
+    assert plain == pytest.approx(moved, abs=0.2)
+    assert plain < 70

@@ -1,7 +1,6 @@
 import gzip
 import hashlib
 import math
-import urllib.request
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ from torch_geometric.data import Data, Dataset
 
 from .._files import write_atomically
 from ..geometry import icosahedral_rotations, icosphere
+from ._download import fetch
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist"
 ROTATIONS = ("none", "icosahedral", "random")
@@ -43,11 +43,7 @@ def _decompress(content: bytes, source: Path | str) -> bytes:
 
 def _download(root: Path, name: str) -> Path:
     url, path = f"{URL}/{name}.gz", root / "mnist" / f"{name}.gz"
-    try:
-        with urllib.request.urlopen(url, timeout=30) as response:
-            content = response.read()
-    except OSError as error:
-        raise OSError(f"{name}.gz is not under {root}, and {url} failed: {error}") from error
+    content = fetch(url, f"{name}.gz is not under {root}")
     if hashlib.sha256(_decompress(content, url)).hexdigest() != CHECKSUMS[name]:
         raise ValueError(f"{url} does not have the checksum of MNIST")
     write_atomically(path, content)

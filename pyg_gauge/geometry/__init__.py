@@ -11,11 +11,14 @@ from .icosahedral import (
 )
 from .latlon import panorama_coordinates
 from .lattice import grid
+from .mesh import mesh_gauge
+from .mesh_features import MESH_FEATURES, mesh_features
 from .neighbors import Neighbors, edge_vectors, find_neighbors, radius_graph
 from .sphere import icosphere, icosphere_hierarchy, node_areas
 from .surface_edges import SurfaceEdges, group_of
 
 __all__ = [
+    "MESH_FEATURES",
     "Graph",
     "Hierarchy",
     "Neighbors",
@@ -29,6 +32,8 @@ __all__ = [
     "icosahedral_rotations",
     "icosphere",
     "icosphere_hierarchy",
+    "mesh_features",
+    "mesh_gauge",
     "node_areas",
     "panorama_coordinates",
     "parallel_transport",

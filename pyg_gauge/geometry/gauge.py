@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..groups import field_type
+from ..groups import FieldType, PlanarGroup, field_type
 from .hierarchy import Hierarchy, resolution_key
-from .surface_edges import RECEIVER_SINGULAR, SurfaceEdges, group_of
+from .surface_edges import SurfaceEdges, group_code, group_of, singular_nodes
 
 
 def change_gauge(surface: Data, angle: Tensor, flip: Tensor | None = None) -> Data:
@@ -31,6 +31,8 @@ def change_gauge(surface: Data, angle: Tensor, flip: Tensor | None = None) -> Da
     flip = torch.zeros_like(angle, dtype=torch.bool) if flip is None else flip.bool()
     if angle.shape != (sum(counts),) or flip.shape != angle.shape:
         raise ValueError(f"Expected one element for each of {sum(counts)} nodes")
+    if not group.rotations and flip.any():
+        group = PlanarGroup(0, True)
     exact = group.snap(angle.double())
     if ((exact - angle).cos() < 1 - 1e-6).any() or (flip.any() and not group.reflections):
         raise ValueError(f"Not all of these are elements of {group}. Angles are in radians.")
@@ -52,6 +54,7 @@ def change_gauge(surface: Data, angle: Tensor, flip: Tensor | None = None) -> Da
             direction=(own_angle + own_sign * edges.direction) % (2 * math.pi),
             turn=group.snap(new_turn),
             flip=new_flip,
+            group=edges.group.clamp(min=group_code(group)),
         ).pack(surface[geom_key].dtype)
     return out
 
@@ -59,7 +62,8 @@ def change_gauge(surface: Data, angle: Tensor, flip: Tensor | None = None) -> Da
 def parallel_transport(x: Tensor, fields: Any, surface: Data, path: Sequence[int] | Tensor) -> Tensor:
     """Carry ``x``, of shape ``[..., dim]`` in the frame of ``path[0]``, to that of ``path[-1]``."""
     group, nodes = group_of(surface.edge_geom), [int(node) for node in path]
-    fields, edges = field_type(fields, group), SurfaceEdges.unpack(surface.edge_geom.double())
+    fields = fields if isinstance(fields, FieldType) else field_type(fields, group)
+    edges = SurfaceEdges.unpack(surface.edge_geom.double())
     x = x.unsqueeze(-2)
     for sender, receiver in itertools.pairwise(nodes):
         found = (surface.edge_index[0] == sender) & (surface.edge_index[1] == receiver)
@@ -89,19 +93,22 @@ def vectors_to_3d(x: Tensor, surface: Data, fill_corners: bool = True) -> Tensor
     vectors = x[..., :1] * frame[:, 0] + x[..., 1:] * frame[:, 1]
     if not fill_corners:
         return vectors
-    return fill_from(vectors.unsqueeze(-2), frame, corner_edges(surface).to(x.device)).squeeze(-2)
+    # A corner has a tangent plane, though no frame in it. A mesh's singular vertex has neither.
+    planes = frame if group_of(surface.edge_geom).rotations else torch.eye(3).to(x).expand(len(frame), 3, 3)
+    return fill_from(vectors.unsqueeze(-2), planes, corner_edges(surface).to(x.device)).squeeze(-2)
 
 
 def corner_edges(surface: Data) -> Tensor:
     """The edges that lead from a node with a frame to one without."""
-    edges = SurfaceEdges.unpack(surface.edge_geom)
-    return surface.edge_index[:, edges.singular == RECEIVER_SINGULAR]
+    edge_index, edge_geom = surface.edge_index, surface.edge_geom
+    singular = singular_nodes(edge_index, edge_geom, surface.num_nodes, group_of(edge_geom))
+    return edge_index[:, singular[edge_index[1]] & ~singular[edge_index[0]]]
 
 
 def fill_from(vectors: Tensor, frame: Tensor, edge_index: Tensor) -> Tensor:
     """Give each receiver of ``[..., N, count, 3]`` the tangent part of its senders' mean."""
-    filled, slot, degree = edge_index[1].unique(return_inverse=True, return_counts=True)
-    sums = vectors.new_zeros(*vectors.shape[:-3], len(filled), *vectors.shape[-2:])
-    sums = sums.index_add(-3, slot, vectors.index_select(-3, edge_index[0]))
-    tangent = sums / degree[:, None, None] @ frame[filled].mT @ frame[filled]
-    return vectors.index_copy(-3, filled, tangent)
+    sender, receiver = edge_index
+    degree = vectors.new_zeros(len(frame)).index_add(0, receiver, vectors.new_ones(receiver.shape))
+    projection = frame[receiver].mT @ frame[receiver] / degree[receiver, None, None]
+    shares = vectors.index_select(-3, sender) @ projection
+    return vectors.index_fill(-3, receiver, 0).index_add_(-3, receiver, shares)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from .surface_edges import SurfaceEdges, center_edges, group_of, singular_nodes
+from ..groups import PlanarGroup
+from .surface_edges import SurfaceEdges, center_edges, singular_nodes
 
 
 class Graph(NamedTuple):
@@ -31,7 +32,7 @@ class Hierarchy(Data):
     """
 
     @classmethod
-    def from_nested(cls, surfaces: Sequence[Data], kept: Sequence[Tensor]) -> Self:
+    def from_nested(cls, surfaces: Sequence[Data], kept: Sequence[Tensor], group: PlanarGroup) -> Self:
         """Join surfaces where node ``i`` of number ``k + 1`` is node ``kept[k][i]`` of ``k``.
 
         The two must count directions alike. Going down, a node hears from its own place and that
@@ -42,11 +43,11 @@ class Hierarchy(Data):
         for k, (fine, places) in enumerate(zip(surfaces, kept, strict=False)):
             for name in ("pos", "frame", "edge_index", "edge_geom"):
                 out[resolution_key(name, k + 1)] = surfaces[k + 1][name]
-            own = torch.arange(len(places))
-            coarse = torch.full((fine.num_nodes,), -1).index_put_((places,), own)
+            own = torch.arange(len(places), device=places.device)
+            coarse = places.new_full((fine.num_nodes,), -1).index_put_((places,), own)
             sender, receiver = fine.edge_index[0], coarse[fine.edge_index[1]]
-            singular = singular_nodes(fine.edge_index, fine.edge_geom, fine.num_nodes)[places]
-            centers = center_edges(group_of(fine.edge_geom), singular, fine.edge_geom.dtype)
+            singular = singular_nodes(fine.edge_index, fine.edge_geom, fine.num_nodes, group)[places]
+            centers = center_edges(group, singular, fine.edge_geom.dtype)
             ends = [torch.stack([places, own]), torch.stack([sender, receiver])[:, receiver >= 0]]
             down_index = out[resolution_key("down_index", k)] = torch.cat(ends, dim=1)
             down_geom = out[resolution_key("down_geom", k)] = torch.cat([centers, fine.edge_geom[receiver >= 0]])

@@ -132,7 +132,7 @@ def icosphere_hierarchy(level: int, depth: int) -> Hierarchy:
         same_place = torch.empty(coarse.num_nodes, dtype=torch.long)
         same_place[chart_nodes(level - k - 1)] = chart_nodes(level - k)[:, ::2, ::2]
         kept.append(same_place)
-    return Hierarchy.from_nested(spheres, kept)
+    return Hierarchy.from_nested(spheres, kept, C6)
 
 
 def node_areas(surface: Data) -> Tensor:

@@ -14,10 +14,10 @@ class SurfaceEdges(NamedTuple):
     """The columns of ``edge_geom``. Angles are in radians, in the receiver's frame."""
 
     direction: Tensor  # where the sender lies
-    distance: Tensor  # in steps of the lattice; 0 for an edge between two levels of one place
+    distance: Tensor  # in lattice steps, or up to 1 on a mesh; 0 between two levels of one place
     turn: Tensor  # the transporter, which takes the sender's components to the receiver's:
     flip: Tensor  # 1 if it negates the second axis, before it turns
-    weight: Tensor  # the sender's share in pooling
+    weight: Tensor  # the sender's share in a mean
     singular: Tensor  # 1 if the receiver has no frame, plus 2 if the sender has none
     group: Tensor  # twice its number of rotations, plus 1 if it has reflections
 
@@ -26,7 +26,7 @@ class SurfaceEdges(NamedTuple):
         if edge_geom.dim() != 2 or edge_geom.size(1) != len(cls._fields):
             raise ValueError(
                 f"Expected a surface's 'edge_geom' of shape [num_edges, {len(cls._fields)}], as "
-                f"geometry.icosphere and geometry.grid make it, got {list(edge_geom.shape)}"
+                f"icosphere, grid and MeshGauge make it, got {list(edge_geom.shape)}"
             )
         return cls(*edge_geom.unbind(dim=1))
 
@@ -66,11 +66,18 @@ def center_edges(group: PlanarGroup, singular: Tensor, dtype: torch.dtype) -> Te
     return SurfaceEdges(zero, zero, zero, zero, zero + 1, both, zero + group_code(group)).pack(dtype)
 
 
-def singular_nodes(edge_index: Tensor, edge_geom: Tensor, count: int, square: bool = True) -> Tensor:
-    """Which of ``count`` receivers have no frame. In a ``square`` graph senders tell too."""
-    edges, marks = SurfaceEdges.unpack(edge_geom), edge_index.new_zeros(count)
-    for end in (0, 1) if square else (1,):
-        # An index out of range is left for the layer to report.
-        nodes = edge_index[end].clamp(0, max(count - 1, 0))
-        marks = marks.scatter_add(0, nodes, edges.is_singular(end).long())
-    return marks > 0
+def any_at(nodes: Tensor, holds: Tensor, count: int) -> Tensor:
+    """Whether any edge that ``holds`` is at each node. A bad index is left for a layer to report."""
+    return nodes.new_zeros(count).scatter_add(0, nodes.clamp(0, count - 1), holds.long()) > 0
+
+
+def singular_nodes(
+    edge_index: Tensor, edge_geom: Tensor, count: int, group: PlanarGroup, square: bool = True
+) -> Tensor:
+    """Which of ``count`` receivers have no frame. In a ``square`` graph senders tell too.
+
+    A lattice marks its corners. On a mesh, a vertex has a frame only if some edge says so.
+    """
+    edges, ends = SurfaceEdges.unpack(edge_geom), [0, 1] if square else [1]
+    nodes, marks = torch.cat([edge_index[end] for end in ends]), torch.cat([edges.is_singular(end) for end in ends])
+    return any_at(nodes, marks, count) if group.rotations else ~any_at(nodes, ~marks, count)

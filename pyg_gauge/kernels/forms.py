@@ -6,7 +6,7 @@ a form by one operand, the gradients are its derivatives by the others, and so o
 
 import hashlib
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from itertools import accumulate
@@ -74,18 +74,18 @@ class Operand:
     segments: tuple[Segment, ...]
     scalar: bool = False
     span: int = 1
+    offsets: tuple[int, ...] = field(init=False, repr=False, compare=False)
+    width: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        # Plain attributes, since torch.compile cannot trace a cached property.
+        offsets = tuple(accumulate((segment.width for segment in self.segments), initial=0))
+        object.__setattr__(self, "offsets", offsets)
+        object.__setattr__(self, "width", offsets[-1] // self.span)
 
     @classmethod
     def scalars(cls, name: str, index: Index, count: int) -> Self:
         return cls(name, index, (Segment(1, count),), scalar=True)
-
-    @cached_property
-    def offsets(self) -> tuple[int, ...]:
-        return tuple(accumulate((segment.width for segment in self.segments), initial=0))
-
-    @cached_property
-    def width(self) -> int:
-        return self.offsets[-1] // self.span
 
 
 class Slot(NamedTuple):

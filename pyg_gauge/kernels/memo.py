@@ -43,6 +43,7 @@ def derived(tensor: Tensor, key: Hashable, compute: Callable[[], T], *others: Te
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())  # a replay may differ
+        or any(other.requires_grad for other in others)
         or (state := _state(tensor)) is None
     ):
         return compute()

@@ -1,6 +1,5 @@
 """Networks on the icosphere."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,18 +8,13 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .. import nn
-from ..geometry import Graph, Hierarchy, icosphere_hierarchy
-from ..groups import field_type
+from ..geometry import Hierarchy, icosphere_hierarchy
+from ..groups import FieldType, field_type
+from ._surface_nets import Classifier, UNet, resolutions_after
 
 
-class _Block(torch.nn.Module):
-    def __init__(self, in_fields: Any, width: int) -> None:
-        super().__init__()
-        self.conv = nn.IcoConv(in_fields, f"{width}xregular", bias=False)
-        self.norm = nn.BatchNorm(self.conv.out_fields)
-
-    def forward(self, x: Tensor, graph: Graph) -> Tensor:
-        return self.norm(self.conv(x, *graph)).relu_()
+def _regular(widths: Sequence[int]) -> list[FieldType]:
+    return [field_type(f"{width}xregular", "C6") for width in widths]
 
 
 class _SphereNet(torch.nn.Module):
@@ -77,12 +71,8 @@ class IcoClassifier(_SphereNet):
         strides: Sequence[int] = (2, 2, 1, 2, 1, 2),
         hidden: int = 64,
     ) -> None:
-        if len(widths) != len(strides) or not widths or not set(strides) <= {1, 2}:
-            raise ValueError("Expected a stride of 1 or 2 for each width")
-        # A level too low for all strides keeps the first ones.
-        halved = itertools.accumulate(stride == 2 for stride in strides)
-        self.resolutions = [0, *(min(int(count), level) for count in halved)]
-        super().__init__(in_fields, level, self.resolutions[-1] + 1)
+        resolutions = resolutions_after(strides, len(widths), level)
+        super().__init__(in_fields, level, resolutions[-1] + 1)
         self.config = {
             "in_fields": str(self.in_fields),
             "num_classes": num_classes,
@@ -91,20 +81,11 @@ class IcoClassifier(_SphereNet):
             "strides": list(strides),
             "hidden": hidden,
         }
-        types = [self.in_fields, *(f"{width}xregular" for width in widths)]
-        self.blocks = torch.nn.ModuleList(map(_Block, types, widths))
-        self.pool = nn.GlobalPool(types[-1], "C6")
-        self.head = torch.nn.Sequential(
-            torch.nn.Linear(widths[-1], hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, num_classes)
-        )
+        types = [self.in_fields, *_regular(widths)]
+        self.network = Classifier(nn.IcoConv, types, resolutions, hidden, num_classes)
 
     def forward(self, x: Tensor | Data, spheres: Hierarchy | None = None) -> Tensor:
-        x, spheres = self._read(x, spheres)
-        for block, (k, after) in zip(self.blocks, itertools.pairwise(self.resolutions), strict=True):
-            x = block(x, spheres.within(k) if after == k else spheres.down(k))
-        graphs = len(spheres.level_sizes)
-        batch = spheres.batch_at(self.resolutions[-1]) if graphs > 1 else None
-        return self.head(self.pool(x, batch, graphs))
+        return self.network(*self._read(x, spheres))
 
 
 class IcoUNet(_SphereNet):
@@ -131,23 +112,8 @@ class IcoUNet(_SphereNet):
             "level": level,
             "widths": list(widths),
         }
-        types = [f"{width}xregular" for width in widths]
-        self.enter = torch.nn.ModuleList(map(_Block, [self.in_fields, *types], widths))
-        self.refine = torch.nn.ModuleList(map(_Block, types, widths))
-        self.unpool = torch.nn.ModuleList(nn.GaugeUnpool(fields, "C6") for fields in types[1:])
-        joined = [f"{fine + coarse}xregular" for fine, coarse in itertools.pairwise(widths)]
-        self.merge = torch.nn.ModuleList(map(_Block, joined, widths))
-        self.head = nn.IcoConv(types[0], self.out_fields)
+        self.network = UNet(nn.IcoConv, self.in_fields, _regular(widths), self.out_fields)
 
     def forward(self, x: Tensor | Data, spheres: Hierarchy | None = None) -> Tensor:
         shape = (x.x if isinstance(x, Data) else x).shape
-        x, spheres = self._read(x, spheres)
-        skips = []
-        for k, (enter, refine) in enumerate(zip(self.enter, self.refine, strict=True)):
-            x = enter(x, spheres.down(k - 1) if k else spheres.within(0))
-            x = refine(x, spheres.within(k))
-            skips.append(x)
-        for k in reversed(range(len(self.merge))):
-            x = torch.cat([skips[k], self.unpool[k](x, *spheres.up(k))], dim=-1)
-            x = self.merge[k](x, spheres.within(k))
-        return self.head(x, *spheres.within(0)).reshape(*shape[:-1], self.out_fields.dim)
+        return self.network(*self._read(x, spheres)).reshape(*shape[:-1], self.out_fields.dim)

@@ -77,9 +77,10 @@ class MoleculeNet(torch.nn.Module):
         self.dipoles = nn.VectorReadout(last, None) if readout == "dipole" and last.lmax else None
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        reference = self.reference
+        exact = self.reference, self.scale
         super()._apply(fn, recurse)
-        self.reference = reference.to(self.reference.device)  # .float() must not round it
+        # .float() must not round them.
+        self.reference, self.scale = (each.to(self.reference.device) for each in exact)
         return self
 
     def prepare(self, data: Data) -> Data:

@@ -1,15 +1,15 @@
-"""Predictions for users' molecules, as a table."""
+"""Predictions for users' molecules and meshes."""
 
-import csv
 import itertools
-import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TextIO
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from torch_geometric.data import Batch, Data
 
-from ..datasets import Record, read_molecules
+from ..datasets import Record, read_mesh, read_molecules
+from .mesh import MeshUNet
 
 _BATCH = 64
 
@@ -75,26 +75,11 @@ def _range_notes(model: Any, data: Data) -> tuple[str, ...]:
     return ()
 
 
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def write_predictions(model: Any, sources: Iterable[str], stream: TextIO) -> int:
-    """Write CSV to ``stream``, and return how many molecules failed. Those get an empty value."""
-    info = getattr(model, "info", {})
-    column = info.get("target", "prediction") + (f" ({info['unit']})" if "unit" in info else "")
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(["input", "record", "name", "note", _as_text(column)])
-    failures = 0
-    for source, record, value in predict(model, sources):
-        note = "; ".join(record.notes)
-        if record.error is not None:
-            failures += 1
-            note = f"error: {record.error}"
-            name = f" ({record.name})" if record.name not in ("", source) else ""
-            print(f"{source}, record {record.position}{name}: {record.error}", file=sys.stderr)
-        number = "" if value is None else f"{value:.6f}"
-        cells = _as_text(source), record.position, _as_text(record.name), _as_text(note), number
-        writer.writerow(cells)
-    return failures
+@torch.no_grad()
+def predict_labels(model: Any, path: str | Path) -> list[str]:
+    """A mesh's class, or a label for each vertex in the file's own order."""
+    mesh = read_mesh(path)
+    numbers = model(model.prepare(Data(pos=mesh.pos.to(next(model.parameters())), face=mesh.face))).argmax(dim=1)
+    numbers = numbers[mesh.vertex_map] if isinstance(model, MeshUNet) else numbers
+    classes = getattr(model, "info", {}).get("classes")
+    return [classes[number] if classes else str(number) for number in numbers.tolist()]

@@ -9,11 +9,13 @@ import torch
 
 from .._files import write_atomically
 from .icosahedral import IcoClassifier, IcoUNet
+from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
 
 FORMAT_VERSION = 1
 # Loading builds one of these and nothing else, so a model's author runs no code of theirs.
-ARCHITECTURES: dict[str, Any] = {cls.__name__: cls for cls in (MoleculeNet, IcoClassifier, IcoUNet)}
+ARCHITECTURES: dict[str, Any] = {cls.__name__: cls for cls in (MoleculeNet, IcoClassifier, IcoUNet, MeshClassifier, MeshUNet)}
+_DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}
 
 
 def _weights_name(content: bytes) -> str:
@@ -67,7 +69,7 @@ def load_model(folder: str | Path) -> Any:
                 f"{FORMAT_VERSION}. Upgrade pyg-gauge."
             )
         model = ARCHITECTURES[description["architecture"]](**description["config"])
-        model.to({"float32": torch.float32, "float64": torch.float64}[description["dtype"]])
+        model.to(_DTYPES[description["dtype"]])
         weights, model.info = path.with_name(description["weights"]), description["info"]
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} does not describe a model: {error!r}") from error

@@ -14,6 +14,7 @@ from .global_pool import GlobalPool
 from .ico_conv import IcoConv
 from .layer_norm import LayerNorm
 from .linear import Linear
+from .mesh_conv import MeshConv
 from .orientation_pool import OrientationPool
 from .permutation_conv import PermutationConv
 from .readout import ScalarReadout, TensorReadout, VectorReadout
@@ -39,6 +40,7 @@ __all__ = [
     "LatLonToSphere",
     "LayerNorm",
     "Linear",
+    "MeshConv",
     "OrientationPool",
     "PermutationConv",
     "ScalarReadout",

@@ -18,5 +18,9 @@ def read_edges(edge_geom: Tensor, edge_index: Tensor, group: PlanarGroup) -> Sur
         other = group_from_code(float(edges.group[edge]))
         return f"It is for {other}: build the layer with group='{other}', or a geometry for {group}."
 
-    expect(edges.group == group_code(group), f"'edge_geom' was not built for {group}", advice)
+    if group.rotations:
+        suitable = edges.group == group_code(group)
+    else:  # a mesh suits O2, and SO2 too if nothing on it reflects
+        suitable = (edges.group < 2) & (edges.flip <= float(group.reflections))
+    expect(suitable, "'edge_geom' was not built for the layer's group", advice)
     return edges

@@ -64,6 +64,8 @@ class BatchNorm(torch.nn.Module):
         scale = self.weight * (var + self.eps).rsqrt()
         shift = (-mean * scale)[self.owner]
         shift = shift if self.bias is None else shift + self.bias()
+        if torch.compiler.is_compiling():
+            return torch.addcmul(shift, rows, scale[self.owner]).view(x.shape)
         # With a mean of 0 and a variance of 1, torch's own op is a fast scale and shift.
         zero = torch.zeros_like(self.owner, dtype=rows.dtype)
         out = torch.batch_norm(rows, scale[self.owner], shift, zero, zero + 0.5, False, 0.0, 0.5, False)

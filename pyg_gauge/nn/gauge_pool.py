@@ -60,7 +60,7 @@ class GaugePool(FusedMessagePassing):
         self.fields.check(x)
         if edge_attr is not None:
             raise ValueError("Pooling takes no 'edge_attr'")
-        dtype = x.dtype
+        dtype = torch.promote_types(x.dtype, torch.float32)
         key = "transport", self.group, tuple(self._irreps), self.aggr, self.flow, dtype
         transport = derived(
             edge_index, key, lambda: self._transport(edge_index, edge_geom.to(dtype), count), edge_geom
@@ -78,7 +78,7 @@ class GaugePool(FusedMessagePassing):
             return torch.cat(entries, dim=1)
         # An index out of range is reported when the messages are sent.
         receiver = edge_index[int(self.flow == "source_to_target")].clamp(0, count - 1)
-        share = edges.weight / scatter(edges.weight, receiver, dim_size=count)[receiver]
+        share = edges.weight / scatter(edges.weight, receiver, dim_size=count)[receiver].clamp(min=1e-30)
         return torch.cat(entries, dim=1) * share[:, None]
 
     def message(self, x_j: Tensor, transport: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Between latitude/longitude arrays and fields on the icosphere."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +18,6 @@ from ._layout import single
 from .constant import Constant
 
 
-@cache
 def _weighted_sum(channels: int) -> EdgeProduct:
     operands = (
         Operand("x", Index.SENDER, (Segment(channels),)),
@@ -43,6 +41,10 @@ class _Resampler(torch.nn.Module):
         for _, field in () if self.fields is None else self.fields.runs:
             if not field.is_trivial and field.irreps != (C6.irrep(1),):
                 raise ValueError(f"Only scalar and vector fields have a meaning on a grid, not {field.name}")
+        # Each channel goes with one that says whether it is known. A vector goes in 3D.
+        runs = () if self.fields is None else self.fields.runs
+        widths = {1, *(count * (2 * field.dim - 1) for count, field in runs)}
+        self._forms = {width: _weighted_sum(2 * width) for width in widths}
         matrix = self._weights(sphere.pos.cpu().double().numpy(), sphere.face.cpu().numpy())
         self.targets, self.sources = matrix.shape
         index = torch.from_numpy(np.stack([matrix.col, matrix.row])).long()
@@ -65,9 +67,11 @@ class _Resampler(torch.nn.Module):
 
     def _average(self, x: Tensor) -> Tensor:
         """The weighted mean of what is not NaN, channel by channel."""
+        if x.size(-1) not in self._forms:
+            return self._average(x.mT.unsqueeze(-1)).squeeze(-1).mT
         missing, weights = x.isnan(), self.weights.like(x)
         both = torch.cat([x.masked_fill(missing, 0), (~missing).to(x.dtype)], dim=-1)
-        form = _weighted_sum(both.size(-1))
+        form = self._forms[x.size(-1)]
         sums = contract(form, [both, None, weights], self.index, receivers=self.targets)
         total, share = sums.chunk(2, dim=-1)
         empty = share < max(self.min_valid - 1e-5, 1e-12)
@@ -79,7 +83,7 @@ class _Resampler(torch.nn.Module):
             return self._average(x)
         parts = self.fields.split(x)
         if self.fields.is_permutation:
-            return self._average(x)
+            return self.fields.join([self._average(part[..., 0])[..., None] for part in parts])
         frames = self.grid_frame.like(x), self.sphere_frame.like(x)
         source, target = frames if to_sphere else frames[::-1]
         results = []

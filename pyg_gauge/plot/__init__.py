@@ -4,7 +4,7 @@ from .._extras import require
 
 require("matplotlib")
 
-from .fields import plot_charts, plot_globe  # noqa: E402
+from .fields import plot_charts, plot_globe, plot_mesh  # noqa: E402
 from .learning_curve import plot_learning_curve  # noqa: E402
 
-__all__ = ["plot_charts", "plot_globe", "plot_learning_curve"]
+__all__ = ["plot_charts", "plot_globe", "plot_learning_curve", "plot_mesh"]

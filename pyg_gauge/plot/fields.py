@@ -1,16 +1,19 @@
-"""Fields on the icosphere."""
+"""Fields on the icosphere and on meshes."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from torch import Tensor
 from torch_geometric.data import Data
 
 from ..geometry import icosphere, to_charts, vectors_to_3d
 from ..geometry.latlon import unit_vectors
+from ..geometry.mesh import read_mesh_arrays
 from ..geometry.sphere import chart_nodes, level_of
+from ..geometry.triangles import corners
 
 
 def _field(x: Any) -> Tensor:
@@ -87,3 +90,47 @@ def plot_charts(x: Any, **style: Any) -> Figure:
         axes.set(xticks=[], yticks=[], title=f"Chart {number}")
     figure.colorbar(image, ax=figure.axes)
     return figure
+
+
+def plot_mesh(
+    x: Any,
+    mesh: Data,
+    toward: tuple[float, float, float] = (1.0, 0.4, 0.6),
+    up: tuple[float, float, float] = (0.0, 1.0, 0.0),
+    axes: Any = None,
+    **style: Any,
+) -> Figure:
+    """A field as in :func:`plot_globe`, on a shaded mesh. A vector needs the mesh's ``frame``.
+
+    Args:
+        x: The field.
+        mesh: Its ``pos`` and ``face``.
+        toward: The direction from the mesh to the viewer.
+        up: The direction that points up in the picture.
+        axes: Where to draw. By default a new figure, with a colour bar.
+        style: For Matplotlib's ``PolyCollection``, such as ``cmap`` and ``clim``.
+    """
+    x, (pos, triangles) = _field(x), read_mesh_arrays(mesh.pos, mesh.face)
+    right = np.cross(up, toward)
+    view = np.stack([right, np.cross(toward, right), toward], axis=1)
+    view /= np.linalg.norm(view, axis=0)
+    points, depth = (pos @ view)[:, :2], pos @ view[:, 2]
+    triangles = triangles[depth[triangles].mean(axis=1).argsort()]  # the nearest are painted last
+    faces = PolyCollection(list(points[triangles]), array=_colors(x)[triangles].mean(axis=1), **style)
+    light = 0.45 + 0.55 * np.abs(corners(pos, triangles).normals @ view[:, 2:])
+    shaded = faces.to_rgba(np.asarray(faces.get_array()))[:, :3] * light.clip(max=1)
+    target = Figure(figsize=(4.8, 4), dpi=130, layout="constrained").subplots() if axes is None else axes
+    target.add_collection(PolyCollection(list(points[triangles]), color=shaded, linewidth=0.2))
+    if x.size(1) == 2:
+        # The nearest vertex in each square of the picture is one that is not hidden.
+        size, nearest = np.ptp(points, axis=0).max() / 24, (-depth).argsort()
+        shown = nearest[np.unique(points[nearest] // size, axis=0, return_index=True)[1]]
+        arrows = vectors_to_3d(x, mesh).numpy()[shown] @ view[:, :2]
+        scale = _arrow_scale(x, 0.8 / size)
+        target.quiver(*points[shown].T, *arrows.T, color="white", scale=scale, scale_units="xy", pivot="mid")
+    target.set(aspect="equal")
+    target.autoscale()
+    target.set_axis_off()
+    if axes is None:
+        target.figure.colorbar(faces, ax=target, shrink=0.8)
+    return target.figure

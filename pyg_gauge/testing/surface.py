@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
 from ..geometry import Hierarchy, change_gauge, group_of, icosahedral_rotations, rotate_field
-from ..groups import FieldType, field_type
+from ..groups import FieldType, field_type, planar_group
 from ._compare import compare, declared, prepare, seeded_float64, to_float64
 
 
@@ -25,6 +25,8 @@ class _Trial:
         in_fields = in_fields or declared(function, "in_fields", "fields")
         if in_fields is None:
             raise ValueError("Say what the input is, as in in_fields='1xscalar+1xvector'")
+        if isinstance(in_fields, FieldType):  # O2 layers run on meshes that SO2 would do for
+            self.group = planar_group(in_fields.group)
         self.in_fields = field_type(in_fields, self.group)
         self.out = self(self.x, self.surface)
         out_fields = out_fields or declared(function, "out_fields", "fields") or self.out.size(-1)

@@ -57,7 +57,7 @@ def ico_mnist_task(root: str | Path, rotation: str = "none", seed: int = 0, **co
         tests=tests,
         loss=lambda scores, batch: torch.nn.functional.cross_entropy(scores, batch.y, label_smoothing=0.1),
         metrics=lambda scores, batch: {"accuracy": 100.0 * (scores.argmax(dim=1) == batch.y)},
-        unit="%",
+        units={"accuracy": "%", "accuracy_icosahedral": "%"},
         maximize=True,
         learning_rate=4e-3,
         weight_decay=0.05,

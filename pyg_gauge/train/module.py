@@ -128,7 +128,7 @@ class TaskModule(lightning.LightningModule):
         sign = -1 if self.task.maximize else 1
         if not progress.best or sign * value <= sign * progress.best[name]:
             progress.best, progress.best_weights = metrics, copy.deepcopy(self.model.state_dict())
-        self._bar.set_postfix_str(f"validation {name} {value:.4g} {self.task.unit}")
+        self._bar.set_postfix_str(f"validation {name} {value:.4g} {self.task.units[name]}")
         progress.validation_seconds += self._tick()
 
     def on_train_end(self) -> None:

@@ -78,7 +78,7 @@ def qm9_task(root: str | Path, target: str = "U0", seed: int = 0, **config: Any)
         tests={"": splits["test"]},
         loss=lambda prediction, batch: (prediction - batch.y).abs().mean() / spread,
         metrics=lambda prediction, batch: {"mae": (prediction - batch.y).abs() * factor},
-        unit=error_unit,
+        units={"mae": error_unit},
         info={
             "dataset": "QM9",
             "target": name,

@@ -62,7 +62,7 @@ def fit(task: Task, minutes: float, out: str | Path | None = None, seed: int = 0
             for name, value in evaluate(task, split, module.team).items()
         },
         "validation": progress.best,
-        "unit": task.unit,
+        "units": task.units,
         "samples_per_second": progress.samples / (progress.seconds - progress.validation_seconds),
         "steps": progress.steps,
         "seconds": progress.seconds,
@@ -111,7 +111,7 @@ def _save(task: Task, folder: Path, results: dict[str, Any]) -> None:
         with atomic_path(folder / "weights.pt") as path:
             torch.save(task.model.state_dict(), path)
     metric = next(iter(results["validation"]))
-    figure = plot_learning_curve(results["history"], metric, task.unit, task.name)
+    figure = plot_learning_curve(results["history"], metric, task.units[metric], task.name)
     with atomic_path(folder / "learning_curve.png") as path:
         figure.savefig(path)
     # Last, since it marks the run as finished.

@@ -31,8 +31,8 @@ class Task:
         tests: Samples that are measured once, at the end. A key is added to each metric's name.
         loss: Maps predictions and their batch to one number.
         metrics: Maps them to a value for each sample. The first metric chooses the weights.
-        unit: The unit of the first metric.
-        maximize: Whether it is better high.
+        units: The unit of each metric.
+        maximize: Whether the first metric is better high.
         info: Saved with the model.
     """
 
@@ -43,7 +43,7 @@ class Task:
     tests: dict[str, Split]
     loss: Callable[[Tensor, Any], Tensor]
     metrics: Callable[[Tensor, Any], dict[str, Tensor]]
-    unit: str
+    units: dict[str, str]
     maximize: bool = False
     batch_size: int = 32
     learning_rate: float = 3e-3

@@ -1,5 +1,6 @@
 """PyG transforms that add ``edge_index`` and ``edge_geom`` to ``Data``."""
 
+from .mesh_gauge import MeshGauge
 from .radius_graph import RadiusGraph
 
-__all__ = ["RadiusGraph"]
+__all__ = ["MeshGauge", "RadiusGraph"]

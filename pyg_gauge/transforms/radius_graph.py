@@ -34,7 +34,7 @@ class RadiusGraph(BaseTransform):
             data.pos, self.r, data.batch, cell, pbc, self.allow_coincident, self.torch_cluster
         )
         vectors = edge_vectors(data.pos, edge_index, shift, cell, data.batch)
-        keys = _feature_keys(data)
+        keys = edge_feature_keys(data)
         if keys:
             old, new = _match_edges(data, edge_index, shift, vectors.detach())
             for key in keys:
@@ -50,7 +50,7 @@ class RadiusGraph(BaseTransform):
         return f"{type(self).__name__}(r={self.r})"
 
 
-def _feature_keys(data: Data) -> list[str]:
+def edge_feature_keys(data: Data) -> list[str]:
     """Tensors with a row for each old edge. The name decides where nodes are just as many."""
     if data.edge_index is None:
         return []
@@ -61,7 +61,7 @@ def _feature_keys(data: Data) -> list[str]:
         for key, value in data.items()
         if isinstance(value, Tensor)
         and value.shape[:1] == (edges,)
-        and key not in (*_OWN_KEYS, "cell", "pbc", "ptr", "face")
+        and key not in (*_OWN_KEYS, "cell", "pbc", "ptr", "face", "vertex_map")
         and not key.startswith("edge_label")
         and (not ambiguous or "edge" in key or "bond" in key)
     ]

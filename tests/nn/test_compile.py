@@ -1,7 +1,6 @@
 import pytest
 import torch
 from layer_cases import LAYERS, assert_same, build, derivatives
-from torch._dynamo.testing import CompileCounterWithBackend
 
 from pyg_gauge import geometry, nn
 
@@ -11,24 +10,17 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
-def compare(name, backend):
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [*((name, "aot_eager") for name in LAYERS), ("TensorProductConv", "inductor"), ("IcoConv", "inductor")],
+)
+def test_one_graph_for_all_sizes(name, backend, monkeypatch):
+    monkeypatch.setattr(torch._dynamo.config, "error_on_recompile", True)
     layer, _ = build(name)
-    counter = CompileCounterWithBackend(backend)
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=counter)
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=backend)
     for size in range(3):
         arguments = build(name, size=size)[1]
         assert_same(derivatives(compiled, arguments, 1), derivatives(layer, arguments, 1), 1e-4)
-    return counter.frame_count
-
-
-@pytest.mark.parametrize("name", LAYERS)
-def test_one_graph_for_all_sizes(name):
-    assert compare(name, "aot_eager") == 1
-
-
-@pytest.mark.parametrize("name", ["TensorProductConv", "IcoConv"])
-def test_inductor(name):
-    assert compare(name, "inductor") == 1
 
 
 @pytest.mark.parametrize(

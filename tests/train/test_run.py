@@ -32,7 +32,7 @@ def line_task(valid_slope=2.0, die_after=None):
     torch.manual_seed(0)
     splits = split(2.0), split(valid_slope), {"": split(2.0, 51)}
     return Task(
-        "line", Line(1, 1), *splits, loss, metrics, "m", batch_size=8, learning_rate=0.05
+        "line", Line(1, 1), *splits, loss, metrics, {"mae": "m"}, batch_size=8, learning_rate=0.05
     ), seen
 
 

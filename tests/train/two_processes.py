@@ -37,6 +37,6 @@ def keep_gradients(module):
 
 TaskModule.on_after_backward = keep_gradients
 model = MoleculeNet(irreps="4x0e+2x1o", layers=2)
-task = Task("tiny", model, split, split, {"": split}, loss, metrics, "eV", batch_size=4)
+task = Task("tiny", model, split, split, {"": split}, loss, metrics, {"mae": "eV"}, batch_size=4)
 results = fit(task, 0.02, sys.argv[2], devices=int(sys.argv[1]))
 torch.save((gradients[0], losses, results), f"{sys.argv[2]}/rank{rank}.pt")

@@ -1,0 +1,60 @@
+"""Predictions as CSV, with the prediction in the last column."""
+
+import csv
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+from .mesh import MeshClassifier, MeshUNet
+from .molecule_net import MoleculeNet
+from .predict import predict, predict_labels
+
+# A row's cells, and the error behind it if there is one.
+_Rows = Iterator[tuple[list[Any], str | None]]
+
+
+def _molecule_rows(model: Any, sources: Iterable[str]) -> _Rows:
+    info = getattr(model, "info", {})
+    column = info.get("target", "prediction") + (f" ({info['unit']})" if "unit" in info else "")
+    yield ["input", "record", "name", "note", column], None
+    for source, record, value in predict(model, sources):
+        start = [source, record.position, record.name]
+        if value is None:
+            name = f" ({record.name})" if record.name not in ("", source) else ""
+            place = f"{source}, record {record.position}{name}"
+            yield [*start, f"error: {record.error}", ""], f"{place}: {record.error}"
+        else:
+            yield [*start, "; ".join(record.notes), round(value, 6)], None
+
+
+def _mesh_rows(model: Any, sources: Iterable[str]) -> _Rows:
+    per_vertex = isinstance(model, MeshUNet)
+    yield ["input", *["vertex"] * per_vertex, "label"], None
+    for source in sources:
+        try:
+            labels = predict_labels(model, source)
+        except (OSError, ValueError) as error:
+            yield [source, *[""] * per_vertex, ""], f"{source}: {error}"
+            continue
+        for vertex, label in enumerate(labels):
+            yield [source, *[vertex] * per_vertex, label], None
+
+
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from running a cell as a formula. A whole number is none."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky and not cell.removeprefix("-").isdecimal() else cell
+
+
+def write_predictions(model: Any, sources: Iterable[str], stream: TextIO) -> int:
+    """Write CSV to ``stream``, and return how many inputs failed. Those keep a row, with no value."""
+    if not isinstance(model, MoleculeNet | MeshClassifier | MeshUNet):
+        raise ValueError(f"{type(model).__name__} reads no files. Call it from Python.")
+    rows = _molecule_rows if isinstance(model, MoleculeNet) else _mesh_rows
+    writer, failures = csv.writer(stream, lineterminator="\n"), 0
+    for cells, error in rows(model, sources):
+        writer.writerow(map(_as_text, cells))
+        if error is not None:
+            failures += 1
+            print(error, file=sys.stderr)
+    return failures

@@ -1,0 +1,126 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import OptTensor, Size
+
+from ..geometry.surface_edges import SurfaceEdges, any_at, center_edges, singular_nodes
+from ..groups import Group, field_type, planar_group
+from ..kernels import contract
+from ..kernels.memo import derived
+from ._surface import read_edges
+from ._surface_kernel import SurfaceKernel
+from ._weights import block_views, reset_blocks
+from .fused_message_passing import Features, FusedMessagePassing, Path, check_edge_attr
+from .irrep_basis import IrrepBasis
+from .scalar_bias import ScalarBias
+
+
+class SurfaceConv(FusedMessagePassing):
+    """What :class:`GaugeConv` and :class:`MeshConv` share: all but their space of kernels."""
+
+    def __init__(
+        self, in_fields: Any, out_fields: Any, group: Group | str, edge_dim: int | None, path: Path, **kwargs: Any
+    ) -> None:
+        super().__init__(path, **kwargs)
+        self.group, self.edge_dim = planar_group(group), edge_dim
+        self.in_fields, self.out_fields = (field_type(f, self.group) for f in (in_fields, out_fields))
+        self._in_basis, self._out_basis = IrrepBasis(self.in_fields), IrrepBasis(self.out_fields)
+
+    def _build(self, kernel: SurfaceKernel, code_key: str, bias: bool) -> None:
+        """Layers with one ``code_key`` share what they derive from the edges."""
+        self.kernel, self._code_key = kernel, f"{self.group} {code_key}"
+        self.weight = torch.nn.Parameter(torch.empty(kernel.form.operands[-1].width))
+        self.edge_weight = torch.nn.Parameter(torch.empty(self.edge_dim, 1)) if self.edge_dim else None
+        self.bias = ScalarBias.where_possible(self.out_fields, bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        reset_blocks(self.weight, self.kernel.form.blocks, self.kernel.fan_ins)
+        if self.edge_weight is not None:
+            torch.nn.init.normal_(self.edge_weight, std=0.5 * len(self.edge_weight) ** -0.5)
+        if self.bias is not None:
+            self.bias.reset_parameters()
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Tensor,
+        edge_geom: Tensor,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+    ) -> Tensor:
+        senders, edge_index, count = self.resolve(x, edge_index, size)
+        self.in_fields.check(senders)
+        own, dtype = self.own_features(x, count), self.weight.dtype
+        edge_attr = check_edge_attr(edge_attr, self.edge_dim, edge_index.size(1))
+        gate = None if edge_attr is None else 1 + edge_attr.to(dtype) @ self.edge_weight
+        # The kernel takes a node's own term as one more edge.
+        looped = own is senders and self.aggr != "mean" and self.active_path(senders) == "fused"
+
+        def encode() -> tuple[Tensor | None, Tensor, Tensor | None]:
+            geometry = edge_geom.to(dtype)
+            code = self.kernel.encode(read_edges(geometry, edge_index, self.group))
+            if own is None:
+                return None, code, None
+            own_code = self._own_code(edge_index, geometry, count, own is senders)
+            if not looped:
+                return None, code, own_code
+            loops = torch.arange(count, device=edge_index.device).expand(2, -1)
+            return torch.cat([edge_index, loops], dim=1), torch.cat([code, own_code]), None
+
+        key = self._code_key, self.flow, dtype, count, own is None, own is senders, looped
+        with_loops, code, own_code = derived(edge_index, key, encode, edge_geom)
+        if with_loops is not None:
+            edge_index = with_loops
+            gate = None if gate is None else torch.nn.functional.pad(gate, (0, 0, 0, count), value=1.0)
+        out = self.gather(senders, edge_index, count, code=code, gate=gate)
+        if own is not None and own_code is not None:
+            self.in_fields.check(own)
+            out = out + self._apply_kernel(own, own_code, rings=1)
+        return out if self.bias is None else out.add_(self.bias())
+
+    def _own_code(self, edge_index: Tensor, edge_geom: Tensor, count: int, square: bool) -> Tensor:
+        ends = edge_index if self.flow == "source_to_target" else edge_index.flip(0)
+        singular = singular_nodes(ends, edge_geom, count, self.group, square)
+        loops = SurfaceEdges.unpack(center_edges(self.group, singular, edge_geom.dtype))
+        # Two resolutions of a tiny mesh can be equally large, and then the edges hold this term.
+        has_one = any_at(ends[1], SurfaceEdges.unpack(edge_geom).distance == 0, count)
+        return self.kernel.encode(loops._replace(weight=loops.weight * ~has_one))
+
+    def ring_kernels(self) -> Tensor:
+        """Each ring's ``W``, between the irreps of the two types: ``[rings, out.dim, in.dim]``."""
+        shape = len(self.kernel.masses), self.out_fields.dim, self.in_fields.dim
+        kernels, blocks = self.weight.new_zeros(shape), block_views(self.weight, self.kernel.form.blocks)
+        for (ring, source, target, matrix), block in zip(self.kernel.solutions, blocks, strict=True):
+            rows = self._out_basis.positions(target.segment, target.component, matrix.size(0))
+            columns = self._in_basis.positions(source.segment, source.component, matrix.size(1))
+            entries = block.T[:, None, :, None] * matrix.to(block)[:, None]
+            kernels[ring, rows[:, None], columns] += entries.reshape(len(rows), -1)
+        return kernels
+
+    def message(self, x_j: Tensor, code: Tensor, gate: OptTensor) -> Tensor:
+        out = self._apply_kernel(x_j, code, len(self.kernel.masses))
+        return out if gate is None else out * gate
+
+    def _apply_kernel(self, x: Tensor, code: Tensor, rings: int) -> Tensor:
+        aligned = self._in_basis.decompose(x, lambda irrep: self.kernel.inward(irrep, code))
+        weights, kernels = self.kernel.ring_weights(code), self.ring_kernels()
+        mixed = weights[:, :1] * (aligned @ kernels[0].T)
+        for ring in range(1, rings):
+            mixed = mixed + weights[:, ring, None] * (aligned @ kernels[ring].T)
+        return self._out_basis.compose(mixed, lambda irrep: self.kernel.outward(irrep, code))
+
+    def fused_aggregate(  # type: ignore[override]
+        self, x: Tensor, edge_index: Tensor, receivers: int, code: Tensor, gate: OptTensor
+    ) -> Tensor:
+        scalars, lookup = self.kernel.arguments(code)
+        operands = [x, None, *scalars, *([] if gate is None else [gate]), self.weight]
+        return contract(self.kernel.form, operands, edge_index, lookup, receivers)
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.in_fields} -> {self.out_fields}, "
+            f"group={self.group}, path={self.active_path()})"
+        )
