@@ -1,9 +1,17 @@
 """The layers on the icosphere and on grids, forward and backward, beside torch's image layers."""
 
 import time
+from functools import partial
 
 import torch
-from measure import describe_machine, milliseconds, peak_megabytes, print_header, print_row, training_step
+from measure import (
+    describe_machine,
+    milliseconds,
+    peak_megabytes,
+    print_header,
+    print_row,
+    training_step,
+)
 from torch_geometric.nn import GraphConv
 
 from pyg_gauge import geometry, nn
@@ -22,7 +30,9 @@ def charts(level, batch, channels, padding=2):
 
 def conv2d(inputs, outputs, **options):
     """The paper's method at its best: no padding step, kernel expansion or bias."""
-    return torch.nn.Conv2d(inputs, outputs, 3, bias=False, **options).to(memory_format=torch.channels_last)
+    return torch.nn.Conv2d(inputs, outputs, 3, bias=False, **options).to(
+        memory_format=torch.channels_last
+    )
 
 
 def report(title, peer, ours):
@@ -46,7 +56,9 @@ def regular_fields():
     for level, batch in ((4, 16), (5, 4), (6, 1)):
         for count in (16, 32, 64):
             fields = f"{count}xregular"
-            compare_ico_conv(f"Level {level}, batch {batch}, {count} fields", level, batch, fields, fields)
+            compare_ico_conv(
+                f"Level {level}, batch {batch}, {count} fields", level, batch, fields, fields
+            )
 
 
 def other_layers():
@@ -65,10 +77,25 @@ def other_layers():
         ("`BatchNorm`", torch.nn.BatchNorm2d(96), nn.BatchNorm(fields, "C6"), 0, ()),
         ("`Dropout`", torch.nn.Dropout(), nn.Dropout(fields, "C6"), 0, ()),
         ("`GaugePool`", torch.nn.AvgPool2d(3, 2, 1), nn.GaugePool(fields), 0, spheres.down(0)),
-        ("`GaugePool`, max", torch.nn.MaxPool2d(3, 2, 1), nn.GaugePool(fields, aggr="max"), 0, spheres.down(0)),
-        ("`GaugeUnpool`", torch.nn.Upsample(None, 2, "bilinear"), nn.GaugeUnpool(fields), 1, spheres.up(0)),
+        (
+            "`GaugePool`, max",
+            torch.nn.MaxPool2d(3, 2, 1),
+            nn.GaugePool(fields, aggr="max"),
+            0,
+            spheres.down(0),
+        ),
+        (
+            "`GaugeUnpool`",
+            torch.nn.Upsample(None, 2, "bilinear"),
+            nn.GaugeUnpool(fields),
+            1,
+            spheres.up(0),
+        ),
     ]:
-        steps = step_of(peer, charts(4 - k, 16, 96, 0)), step_of(ours, (16, spheres.count(k), 96), *graph)
+        steps = (
+            step_of(peer, charts(4 - k, 16, 96, 0)),
+            step_of(ours, (16, spheres.count(k), 96), *graph),
+        )
         report(f"{title}, {fields}", *steps)
 
 
@@ -78,9 +105,16 @@ def grids_and_graphs():
         conv, plane = nn.GaugeConv(*[f"{count}xregular"] * 2, group), geometry.grid((64, 64), group)
         width = conv.in_fields.dim
         ours = step_of(conv, (4, 4096, width), plane.edge_index, plane.edge_geom)
-        report(f"{group}, {count}xregular; `conv2d`", step_of(conv2d(width, width), (4, width, 66, 66)), ours)
+        report(
+            f"{group}, {count}xregular; `conv2d`",
+            step_of(conv2d(width, width), (4, width, 66, 66)),
+            ours,
+        )
     layers = GraphConv(64, 64), nn.PermutationConv(64, 64)
-    report("`PermutationConv`, 64 channels; `GraphConv`", *(step_of(c, (4, 4096, 64), plane.edge_index) for c in layers))
+    report(
+        "`PermutationConv`, 64 channels; `GraphConv`",
+        *(step_of(c, (4, 4096, 64), plane.edge_index) for c in layers),
+    )
 
 
 def set_up_times():
@@ -88,15 +122,24 @@ def set_up_times():
     grid = geometry.panorama_coordinates(721, 1440)
     for title, build in [
         ("`icosphere(7)`", lambda: geometry.icosphere(7)),
-        ("`LatLonToSphere`, 721 x 1440 to level 8", lambda: nn.LatLonToSphere(8, *grid, "scalar+vector")),
-        ("`SphereToLatLon`, level 8 to 721 x 1440", lambda: nn.SphereToLatLon(8, *grid, "scalar+vector")),
+        (
+            "`LatLonToSphere`, 721 x 1440 to level 8",
+            lambda: nn.LatLonToSphere(8, *grid, "scalar+vector"),
+        ),
+        (
+            "`SphereToLatLon`, level 8 to 721 x 1440",
+            lambda: nn.SphereToLatLon(8, *grid, "scalar+vector"),
+        ),
     ]:
         start = time.perf_counter()
         built = build()
         print_row(title, time.perf_counter() - start)
         if isinstance(built, torch.nn.Module):
-            x = torch.randn((3, 721, 1440) if isinstance(built, nn.LatLonToSphere) else (655_362, 3))
-            print_row("and each call, a scalar and a vector", milliseconds(lambda: built(x))[0] / 1000)  # noqa: B023
+            x = torch.randn(
+                (3, 721, 1440) if isinstance(built, nn.LatLonToSphere) else (655_362, 3)
+            )
+            (call,) = milliseconds(partial(built, x))
+            print_row("and each call, a scalar and a vector", call / 1000)
 
 
 if __name__ == "__main__":

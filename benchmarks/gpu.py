@@ -40,31 +40,47 @@ def open_equivariance(tp, device):
 
     irreps = map(str, (tp.irreps_in1, tp.irreps_in2, tp.irreps_out))
     instructions = [each[:5] for each in tp.instructions]
-    problem = oeq.TPProblem(*map(oeq.Irreps, irreps), instructions, shared_weights=False, internal_weights=False)
+    problem = oeq.TPProblem(
+        *map(oeq.Irreps, irreps), instructions, shared_weights=False, internal_weights=False
+    )
     conv = oeq.TensorProductConv(problem, deterministic=False)
-    return lambda x, edge_index, harmonics, weight: conv(x, harmonics, weight, edge_index[1], edge_index[0])
+    return lambda x, edge_index, harmonics, weight: conv(
+        x, harmonics, weight, edge_index[1], edge_index[0]
+    )
 
 
 def products(device, count):
-    graph, tp = RadiusGraph(5.0)(molecules(count)).to(device), channelwise_product(IRREPS, 2).to(device)
+    graph, tp = (
+        RadiusGraph(5.0)(molecules(count)).to(device),
+        channelwise_product(IRREPS, 2).to(device),
+    )
     harmonics = o3.spherical_harmonics(tp.irreps_in2, graph.edge_geom, True, "component")
     x = torch.randn(graph.num_nodes, tp.irreps_in1.dim, device=device, requires_grad=True)
     weight = torch.randn(graph.num_edges, tp.weight_numel, device=device, requires_grad=True)
     functions = {"Ours": nn.FusedTensorProduct(tp), "e3nn": partial(gather_product_scatter, tp)}
     layers = {"Ours": nn.TensorProductConv(IRREPS, IRREPS), "e3nn": E3nnConv(IRREPS, IRREPS, 2)}
     if importlib.util.find_spec("torch_scatter"):
-        functions["message(), torch-scatter"] = nn.FusedTensorProduct(tp, "message", torch_scatter=True)
+        functions["message(), torch-scatter"] = nn.FusedTensorProduct(
+            tp, "message", torch_scatter=True
+        )
         layers["message(), torch-scatter"] = nn.TensorProductConv(IRREPS, IRREPS, path="message")
     if peer := open_equivariance(tp, device):
-        functions["OpenEquivariance"], layers["OpenEquivariance"] = peer, E3nnConv(IRREPS, IRREPS, 2, product=peer)
+        functions["OpenEquivariance"], layers["OpenEquivariance"] = (
+            peer,
+            E3nnConv(IRREPS, IRREPS, 2, product=peer),
+        )
 
-    print_header(f"{IRREPS}, {graph.num_edges:,} edges", "Product, ms", "Over ours", "Layer, ms", "Over ours")
+    print_header(
+        f"{IRREPS}, {graph.num_edges:,} edges", "Product, ms", "Over ours", "Layer, ms", "Over ours"
+    )
     times = {}
     for name, function in functions.items():
         layer = layers[name].to(device)
         times[name] = time_of(
             training_step(partial(function, x, graph.edge_index, harmonics, weight), x, weight),
-            training_step(partial(layer, x, graph.edge_index, graph.edge_geom), x, *layer.parameters()),
+            training_step(
+                partial(layer, x, graph.edge_index, graph.edge_geom), x, *layer.parameters()
+            ),
         )
         (product, whole), ours = times[name], times["Ours"]
         print_row(name, product, product / ours[0], whole, whole / ours[1])
@@ -72,23 +88,33 @@ def products(device, count):
     copy = torch.empty_like(weight)
     bandwidth = 2 * weight.nbytes / time_of(partial(copy.copy_, weight.detach()))[0]
     # The least that forward and backward must read and write.
-    traffic = 3 * (weight.nbytes + x.nbytes) + 2 * (harmonics.nbytes + 4 * len(x) * tp.irreps_out.dim)
+    traffic = 3 * (weight.nbytes + x.nbytes) + 2 * (
+        harmonics.nbytes + 4 * len(x) * tp.irreps_out.dim
+    )
     share = traffic / bandwidth / times["Ours"][0]
-    print(f"\nA copy moves {bandwidth / 1e6:,.0f} GB/s; the product reaches {share:.0%} of that limit.")
+    print(f"\nA copy moves {bandwidth / 1e6:,.0f} GB/s; the product reaches {share:.0%} of that.")
 
 
 def icosahedron(device, level, batch):
-    print_header(f"IcoConv, level {level}, batch {batch}", "TF32", "conv2d, ms", "Ours, ms", "Ratio")
+    print_header(
+        f"IcoConv, level {level}, batch {batch}", "TF32", "conv2d, ms", "Ours, ms", "Ratio"
+    )
     sphere = geometry.icosphere(level).to(device)
     for count, precision in itertools.product((32, 64), ("ieee", "tf32")):
-        torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = precision
+        torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = (
+            precision
+        )
         ours = nn.IcoConv(f"{count}xregular", f"{count}xregular").to(device)
-        peer = torch.nn.Conv2d(6 * count, 6 * count, 3, bias=False).to(device, memory_format=torch.channels_last)
+        peer = torch.nn.Conv2d(6 * count, 6 * count, 3, bias=False).to(
+            device, memory_format=torch.channels_last
+        )
         x = torch.randn(batch, sphere.num_nodes, 6 * count, device=device, requires_grad=True)
         charts = geometry.to_charts(x.detach()).flatten(0, 1).movedim(-1, 1).requires_grad_()
         times = time_of(
             training_step(partial(peer, charts), charts, peer.weight),
-            training_step(partial(ours, x, sphere.edge_index, sphere.edge_geom), x, *ours.parameters()),
+            training_step(
+                partial(ours, x, sphere.edge_index, sphere.edge_geom), x, *ours.parameters()
+            ),
         )
         print_row(f"{count} fields", precision == "tf32", *times, times[0] / times[1])
     torch.backends.cuda.matmul.fp32_precision = "ieee"

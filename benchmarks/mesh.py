@@ -9,7 +9,14 @@ from pathlib import Path
 
 import torch
 from e3nn import o3
-from measure import describe_machine, milliseconds, peak_megabytes, print_header, print_row, training_step
+from measure import (
+    describe_machine,
+    milliseconds,
+    peak_megabytes,
+    print_header,
+    print_row,
+    training_step,
+)
 from scipy.spatial import cKDTree
 from torch_geometric.data import Data
 
@@ -24,16 +31,25 @@ FIELDS = "24x0+24x1+24x2"
 
 def conv_step(surface):
     conv, x = nn.MeshConv(FIELDS, FIELDS), torch.randn(surface.num_nodes, 120, requires_grad=True)
-    return training_step(lambda: conv(x, surface.edge_index, surface.edge_geom), x, *conv.parameters())
+    return training_step(
+        lambda: conv(x, surface.edge_index, surface.edge_geom), x, *conv.parameters()
+    )
 
 
 def per_edge_step(surface):
     """Gather for two radial functions, one 240 x 120 product for each edge, scatter."""
-    x, weight = torch.randn(surface.num_nodes, 120, requires_grad=True), torch.randn(240, 120, requires_grad=True)
+    x, weight = (
+        torch.randn(surface.num_nodes, 120, requires_grad=True),
+        torch.randn(240, 120, requires_grad=True),
+    )
     sender, receiver = surface.edge_index
     twice = sender.repeat_interleave(2)
     return training_step(
-        lambda: torch.zeros_like(x).index_add_(0, receiver, x.index_select(0, twice).view(-1, 240) @ weight), x, weight
+        lambda: torch.zeros_like(x).index_add_(
+            0, receiver, x.index_select(0, twice).view(-1, 240) @ weight
+        ),
+        x,
+        weight,
     )
 
 
@@ -60,7 +76,9 @@ def scaling():
         surface = MeshGauge()(mesh)
         seconds, step, count = time.perf_counter() - start, conv_step(surface), size * size
         (duration,), memory = milliseconds(step, rounds=1), peak_megabytes(step)
-        print_row(f"{count:,}", seconds, duration, 1000 * duration / count, memory, 1000 * memory / count)
+        print_row(
+            f"{count:,}", seconds, duration, 1000 * duration / count, memory, 1000 * memory / count
+        )
 
 
 def relative(found, expected):
@@ -86,7 +104,7 @@ def exactness(paths):
 
 
 def agreement(fine, coarse):
-    """One layer's neighbour term on a smooth field, at each coarse vertex and the nearest fine one."""
+    """A layer's neighbour term on a smooth field, at coarse vertices and the nearest fine ones."""
     size = float(fine.pos.std(0).norm())
     nearest = torch.from_numpy(cKDTree(fine.pos).query(coarse.pos)[1])
     conv = nn.MeshConv("4xscalar+4xvector", "4xscalar+4xvector", bias=False)
@@ -98,7 +116,11 @@ def agreement(fine, coarse):
         for mesh in (fine, coarse):
             surface, smooth = MeshGauge(edges * float(edge))(mesh), (mesh.pos @ waves).sin()
             vectors = [geometry.vectors_from_3d(v, surface) for v in smooth[:, 4:].split(3, dim=1)]
-            out = conv((torch.cat([smooth[:, :4], *vectors], dim=1), None), surface.edge_index, surface.edge_geom)
+            out = conv(
+                (torch.cat([smooth[:, :4], *vectors], dim=1), None),
+                surface.edge_index,
+                surface.edge_geom,
+            )
             vectors = [geometry.vectors_to_3d(v, surface) for v in out[:, 4:].split(2, dim=1)]
             outputs.append(torch.cat([out[:, :4], *vectors], dim=1))
         print_row(edges, f"{(outputs[0][nearest] - outputs[1]).norm() / outputs[1].norm():.1%}")

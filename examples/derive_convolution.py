@@ -1,4 +1,4 @@
-"""Convolution is not a design choice: it is all that a linear map can be if shifts commute with it."""
+"""A linear map that commutes with shifts can only be a convolution."""
 
 import torch
 
@@ -8,7 +8,7 @@ PIXELS = 5
 
 shift = torch.eye(PIXELS).roll(1, dims=0)
 basis = solve_constraint(shift, shift)
-print(f"Of {PIXELS**2} weights, W @ shift = shift @ W leaves {len(basis)} free. Entries that share one:")
+print(f"Of {PIXELS**2} weights, W @ shift = shift @ W leaves {len(basis)} free, shared like this:")
 print((basis != 0).int().argmax(dim=0).numpy())
 
 taps, signal = torch.randn(PIXELS).double(), torch.randn(PIXELS).double()

@@ -4,6 +4,7 @@ import argparse
 import math
 
 import torch
+from matplotlib.figure import Figure
 from torch_geometric.data import Data
 
 from pyg_gauge import geometry
@@ -31,9 +32,8 @@ enclosed = math.degrees(geometry.node_areas(Data(pos=sphere.pos, face=cap)).sum(
 title = f"The vector turns by {turned:.1f}°; the loop encloses {enclosed:.1f}°"
 print(title)
 
-figure = plot_mesh(inside, sphere, toward=(0, 0, 1), cmap="Blues", clim=(-0.3, 2))
-axes = figure.axes[0]
-figure.axes[1].remove()
+axes = Figure(figsize=(4.2, 4.4), dpi=100, layout="constrained").subplots()
+figure = plot_mesh(inside, sphere, toward=(0, 0, 1), axes=axes, cmap="Blues", clim=(-0.3, 2))
 points = sphere.pos[loop, :2]
 arrows = torch.einsum("na,nai->ni", torch.stack(vectors), sphere.frame[loop])[:, :2]
 axes.plot(*points.T, color="black", linewidth=0.8)

@@ -48,11 +48,14 @@ height, flow = draw_samples(16)
 moved = model.prepare(Data(pos=mesh.pos @ o3.rand_matrix(), face=mesh.face))
 for title, surface in (("as trained", mesh), ("rotated", moved)):
     # Frames move with the mesh, so the true components stay the same.
-    print(f"Error on new fields, mesh {title}: {(model(height, surface) - flow).norm() / flow.norm():.1%}")
+    error = (model(height, surface) - flow).norm() / flow.norm()
+    print(f"Error on new fields, mesh {title}: {error:.1%}")
 
 figure = Figure(figsize=(11, 3.6), dpi=100, layout="constrained")
 panels = {"Input": height[0], "True flow": flow[0], "Predicted flow": model(height[0], mesh)}
 for axes, (title, field) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-    plot_mesh(field, mesh, axes=axes, clim=None if title == "Input" else (0, flow[0].norm(dim=1).max()))
+    plot_mesh(
+        field, mesh, axes=axes, clim=None if title == "Input" else (0, flow[0].norm(dim=1).max())
+    )
     axes.set_title(title)
 figure.savefig(options.picture)

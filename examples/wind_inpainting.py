@@ -33,7 +33,9 @@ def load(path, rotation):
 
 
 def draw_holes(count, generator):
-    centers = torch.nn.functional.normalize(torch.randn(count, HOLES, 3, generator=generator), dim=-1)
+    centers = torch.nn.functional.normalize(
+        torch.randn(count, HOLES, 3, generator=generator), dim=-1
+    )
     nearest = torch.einsum("bkd,hwd->bkhw", centers, UP).amax(dim=1, keepdim=True)
     return (nearest > np.cos(np.radians(HOLE_DEGREES))).float()
 
@@ -128,7 +130,10 @@ def main():
 
     torch.manual_seed(0)
     networks = {"Icosahedral": icosahedral_network(), "Lat/lon CNN": LatLonUNet()}
-    tests = {"Earth": earth[split:].repeat(16, 1, 1, 1), "rotated": rotated[split:].repeat(16, 1, 1, 1)}
+    tests = {
+        "Earth": earth[split:].repeat(16, 1, 1, 1),
+        "rotated": rotated[split:].repeat(16, 1, 1, 1),
+    }
     holes = draw_holes(len(tests["Earth"]), torch.Generator().manual_seed(1))
     polar = holes * torch.tensor(np.abs(LAT) > 60)[:, None]
     panels = {
@@ -141,7 +146,9 @@ def main():
         train(network, earth[:split], options.steps)
         filled = {globe: network(hide(test, holes)) for globe, test in tests.items()}
         cases = ("Earth", holes), ("Earth", polar), ("rotated", holes)
-        errors = [speed * mean_square_error(filled[g], tests[g], region).sqrt() for g, region in cases]
+        errors = [
+            speed * mean_square_error(filled[g], tests[g], region).sqrt() for g, region in cases
+        ]
         size = sum(parameter.numel() for parameter in network.parameters())
         print(f"| {name} | {size:,} |", " | ".join(f"{error:.2f}" for error in errors), "|")
         for globe, test in tests.items():

@@ -53,7 +53,9 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = commands.add_parser("predict", help="write predictions as CSV")
     predict.add_argument("--model", metavar="RUN", help="default: the shipped QM9 U0 model")
-    predict.add_argument("inputs", nargs="+", metavar="INPUT", help="a SMILES string, or a molecule or mesh file")
+    predict.add_argument(
+        "inputs", nargs="+", metavar="INPUT", help="a SMILES string, or a molecule or mesh file"
+    )
     predict.set_defaults(command=_predict)
     return parser
 
@@ -65,8 +67,12 @@ def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
 
     task.batch_size = options.batch_size or task.batch_size
     results = fit(task, options.minutes, options.out, options.seed, options.devices, options.nodes)
-    speed = f"{task.name}: {results['samples_per_second']:,.0f} samples/s, saved in {results['folder']}"
-    tests = [f"Test {name}: {value:.4g} {task.units[name]}" for name, value in results["test"].items()]
+    speed = (
+        f"{task.name}: {results['samples_per_second']:,.0f} samples/s, saved in {results['folder']}"
+    )
+    tests = [
+        f"Test {name}: {value:.4g} {task.units[name]}" for name, value in results["test"].items()
+    ]
     rank_zero_only(print)(speed, *tests, *remarks, sep="\n")
     return 0
 

@@ -16,7 +16,12 @@ def cloud(size):
 
 def tensor_product_conv(size):
     x, edge_index, vectors = cloud(size)
-    return nn.TensorProductConv(IRREPS, "4x0e+2x1o", edge_dim=2), (x, edge_index, vectors, torch.randn(len(vectors), 2))
+    return nn.TensorProductConv(IRREPS, "4x0e+2x1o", edge_dim=2), (
+        x,
+        edge_index,
+        vectors,
+        torch.randn(len(vectors), 2),
+    )
 
 
 def fused_tensor_product(size):
@@ -49,12 +54,19 @@ def on_nodes(layer, size, width=22):
 CONVOLUTIONS = {
     "TensorProductConv": tensor_product_conv,
     "FusedTensorProduct": fused_tensor_product,
-    "IcoConv": lambda size: on_surface(nn.IcoConv(FIELDS, "2xregular"), geometry.icosphere(1 + size), 2),
-    "IcoConv, stride": lambda size: between_levels(nn.IcoConv(FIELDS, "1xvector+1xscalar"), size, "down"),
-    "GaugeConv": lambda size: on_surface(
-        nn.GaugeConv("2xvector+1xscalar", "3xregular", "D4"), geometry.grid((2, 5 + size), "D4", "mobius")
+    "IcoConv": lambda size: on_surface(
+        nn.IcoConv(FIELDS, "2xregular"), geometry.icosphere(1 + size), 2
     ),
-    "MeshConv": lambda size: on_surface(nn.MeshConv("2x0+3x1+1x2", "3x0+2x1", "O2"), bumpy_mesh(size)),
+    "IcoConv, stride": lambda size: between_levels(
+        nn.IcoConv(FIELDS, "1xvector+1xscalar"), size, "down"
+    ),
+    "GaugeConv": lambda size: on_surface(
+        nn.GaugeConv("2xvector+1xscalar", "3xregular", "D4"),
+        geometry.grid((2, 5 + size), "D4", "mobius"),
+    ),
+    "MeshConv": lambda size: on_surface(
+        nn.MeshConv("2x0+3x1+1x2", "3x0+2x1", "O2"), bumpy_mesh(size)
+    ),
     "GaugePool": lambda size: between_levels(nn.GaugePool(FIELDS), size, "down"),
     "GaugeUnpool": lambda size: between_levels(nn.GaugeUnpool(FIELDS), size, "up"),
     "PermutationConv": lambda size: (nn.PermutationConv(24, 5, "mean"), cloud(size)[:2]),
@@ -98,7 +110,9 @@ def derivatives(layer, arguments, order=2):
     results = latest = [layer(*arguments)]
     for done in range(1, order + 1):
         loss = sum(result.tanh().square().sum() for result in latest)
-        latest = torch.autograd.grad(loss, leaves, create_graph=done < order, materialize_grads=True)
+        latest = torch.autograd.grad(
+            loss, leaves, create_graph=done < order, materialize_grads=True
+        )
         results = [*results, *latest]
     return results
 

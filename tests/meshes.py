@@ -17,13 +17,20 @@ def sphere(level, bumps=0.0):
 def sheet(rows, columns, place, wrap_rows=False, join=None):
     """Quads on ``place(u, v)``, with u and v from 0 to 1. ``join`` says where a row goes on."""
     i, j = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).T
-    pos = torch.stack(place(i.double() / (rows - 1 + wrap_rows), j.double() / (columns - (join is None))), 1)
+    pos = torch.stack(
+        place(i.double() / (rows - 1 + wrap_rows), j.double() / (columns - (join is None))), 1
+    )
 
     def node(i, j):
-        return (i if join is None else torch.where(j == columns, join(i), i)) % rows * columns + j % columns
+        return (
+            i if join is None else torch.where(j == columns, join(i), i)
+        ) % rows * columns + j % columns
 
     quads = torch.stack([node(i, j), node(i, j + 1), node(i + 1, j + 1), node(i + 1, j)])
-    return Data(pos=pos, face=quads[:, ((i < rows - 1) | wrap_rows) & ((j < columns - 1) | (join is not None))])
+    return Data(
+        pos=pos,
+        face=quads[:, ((i < rows - 1) | wrap_rows) & ((j < columns - 1) | (join is not None))],
+    )
 
 
 def plane(size=7):
@@ -60,7 +67,9 @@ def klein():
 def extend(mesh, points, faces):
     """More vertices, and faces on which -1 is the last of them."""
     pos = torch.cat([mesh.pos, torch.tensor(points, dtype=torch.float64).view(-1, 3)])
-    return Data(pos=pos, face=torch.cat([mesh.face, torch.tensor(faces).view(-1, 3).T.long() % len(pos)], 1))
+    return Data(
+        pos=pos, face=torch.cat([mesh.face, torch.tensor(faces).view(-1, 3).T.long() % len(pos)], 1)
+    )
 
 
 def awkward():
@@ -74,7 +83,9 @@ def awkward():
         "symmetric": tube(0.1, columns=8),
         "components and a stray vertex": extend(ball, [[9, 9, 9], *corner], [[-3, -2, -1]]),
         "three faces on an edge": extend(ball, [[0.3, 2, 2]], [[a, b, -1]]),
-        "no area": extend(ball, [middle.tolist(), ball.pos[a].tolist()], [[a, b, -2], [a, b, -1], [a, a, b]]),
+        "no area": extend(
+            ball, [middle.tolist(), ball.pos[a].tolist()], [[a, b, -2], [a, b, -1], [a, a, b]]
+        ),
         "sliver": extend(ball, [(middle + 1e-7).tolist()], [[a, b, -1]]),
         "normals that cancel": extend(ball, [*corner, corner[2]], [[-4, -3, -2], [-3, -4, -1]]),
         "Möbius strip": mobius(),

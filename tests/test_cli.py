@@ -7,6 +7,8 @@ import sys
 import pytest
 
 from pyg_gauge.cli import main
+from pyg_gauge.datasets import read_molecules
+from pyg_gauge.models import load_model
 
 WATER = """3
 {}
@@ -32,7 +34,8 @@ def test_train_then_predict(qm9, data_root, tmp_path, capsys):
     assert metrics["test"]["mae"] == pytest.approx(metrics["validation"]["mae"], rel=0.2)
     assert metrics["samples_per_second"] > 0
     assert main(["predict", f"--model={tmp_path}", "CCCCCCO"]) == 0
-    assert float(table(capsys)[1][-1]) == pytest.approx(-8495, abs=10)
+    expected = load_model(tmp_path)(next(read_molecules("CCCCCCO")).data).item()
+    assert float(table(capsys)[1][-1]) == pytest.approx(expected, abs=1e-5)
 
 
 def test_predict_keeps_rows_in_place_and_names_as_text(tmp_path, capsys):

@@ -35,7 +35,9 @@ def test_derive_convolution(capsys, monkeypatch):
 def test_wind_inpainting(tmp_path, capsys, monkeypatch):
     lat, lon = geometry.panorama_coordinates(12, 24)
     values = np.random.default_rng(0).normal(size=(3, 4, 12, 24))
-    variables = {n: (("time", "lat", "lon"), v) for n, v in zip(("tas", "uas", "vas"), values, strict=True)}
+    variables = {
+        n: (("time", "lat", "lon"), v) for n, v in zip(("tas", "uas", "vas"), values, strict=True)
+    }
     xarray.Dataset(variables, {"lat": lat, "lon": lon}).to_netcdf(tmp_path / "wind.nc")
     options = "--steps=2", f"--picture={tmp_path}/wind.png"
     run_example("wind_inpainting.py", tmp_path / "wind.nc", *options, monkeypatch=monkeypatch)

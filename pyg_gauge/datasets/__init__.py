@@ -8,4 +8,13 @@ from .qm9 import QM9
 from .shrec11 import SHREC11
 from .sphere_series import SphereSeries
 
-__all__ = ["QM9", "SHREC11", "IcoMNIST", "MeshFolder", "Record", "SphereSeries", "read_mesh", "read_molecules"]
+__all__ = [
+    "QM9",
+    "SHREC11",
+    "IcoMNIST",
+    "MeshFolder",
+    "Record",
+    "SphereSeries",
+    "read_mesh",
+    "read_molecules",
+]

@@ -66,7 +66,9 @@ def draw_rotations(kind: str, count: int, generator: np.random.Generator) -> Ten
     if kind == "random":
         matrices = Rotation.from_quat(generator.normal(size=(count, 4))).as_matrix()
         return torch.from_numpy(matrices).to(torch.get_default_dtype())
-    return icosahedral_rotations()[generator.integers(60 if kind == "icosahedral" else 1, size=count)]
+    return icosahedral_rotations()[
+        generator.integers(60 if kind == "icosahedral" else 1, size=count)
+    ]
 
 
 def project(images: Tensor, pos: Tensor, rotations: Tensor, warps: Tensor | None = None) -> Tensor:
@@ -116,7 +118,9 @@ class IcoMNIST(Dataset):
         self.labels = _read_idx(folder, f"{part}-labels-idx1-ubyte", 1).long()
         if len(self.images) != len(self.labels):
             raise ValueError(f"{root} has {len(self.images)} images, but {len(self.labels)} labels")
-        self.rotations = draw_rotations(rotation, len(self.labels), np.random.default_rng([seed, train]))
+        self.rotations = draw_rotations(
+            rotation, len(self.labels), np.random.default_rng([seed, train])
+        )
 
     @property
     def num_classes(self) -> int:

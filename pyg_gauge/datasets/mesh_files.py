@@ -43,13 +43,16 @@ def parse_mesh(content: bytes, name: str) -> Data:
         raise ValueError(f"Cannot read {name}: {error}") from error
     _, first, place = np.unique(points + 0.0, axis=0, return_index=True, return_inverse=True)
     kept, vertex_map = torch.from_numpy(first[place]).unique(return_inverse=True)
-    return Data(pos=pos[kept].to(torch.get_default_dtype()), face=vertex_map[face], vertex_map=vertex_map)
+    return Data(
+        pos=pos[kept].to(torch.get_default_dtype()), face=vertex_map[face], vertex_map=vertex_map
+    )
 
 
 def _bare_obj(content: bytes) -> bytes:
     """Only vertices and faces: trimesh splits vertices by texture, normal and material."""
     text = re.sub(r"\\\r?\n", " ", content.decode("latin-1"))
-    vertices, faces = [], []
+    vertices: list[str] = []
+    faces = []
     for line in text.splitlines():
         keyword, *values = line.partition("#")[0].split() or [""]
         if keyword.lower() == "v":
@@ -62,5 +65,7 @@ def _bare_obj(content: bytes) -> bytes:
             faces.append([i + len(vertices) + 1 if i < 0 else i for i in indices])
     for number, face in enumerate(faces, 1):
         if bad := [i for i in face if not 1 <= i <= len(vertices)]:
-            raise ValueError(f"Face {number} has the index {bad[0]}, but there are {len(vertices)} vertices")
+            raise ValueError(
+                f"Face {number} has the index {bad[0]}, but there are {len(vertices)} vertices"
+            )
     return "\n".join([*vertices, *(f"f {' '.join(map(str, face))}" for face in faces), ""]).encode()

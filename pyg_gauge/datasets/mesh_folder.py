@@ -10,7 +10,13 @@ from tqdm import tqdm
 from .mesh_files import MESH_SUFFIXES, read_mesh
 
 LABEL_SUFFIXES = (".txt", ".seg", ".labels")
-_SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test"}
+_SPLITS = {
+    "train": "train",
+    "val": "valid",
+    "valid": "valid",
+    "validation": "valid",
+    "test": "test",
+}
 
 
 def _read_labels(path: Path) -> list[str]:
@@ -45,12 +51,19 @@ class MeshFolder(InMemoryDataset):
     ) -> None:
         super().__init__(None, transform)
         root = Path(root).expanduser()
-        files = [p for p in sorted(root.rglob("*")) if not any(part.startswith((".", "__MACOSX")) for part in p.relative_to(root).parts)]
+        files = [
+            p
+            for p in sorted(root.rglob("*"))
+            if not any(part.startswith((".", "__MACOSX")) for part in p.relative_to(root).parts)
+        ]
         self.paths = [path for path in files if path.suffix.lower() in MESH_SUFFIXES]
         if not self.paths:
             raise ValueError(f"There are no {', '.join(MESH_SUFFIXES)} files under {root}")
         folders = [path.relative_to(root).parts[:-1] for path in self.paths]
-        self.splits = [next((_SPLITS[p.lower()] for p in parts if p.lower() in _SPLITS), None) for parts in folders]
+        self.splits = [
+            next((_SPLITS[p.lower()] for p in parts if p.lower() in _SPLITS), None)
+            for parts in folders
+        ]
         sidecars = {p.with_suffix(""): p for p in files if p.suffix.lower() in LABEL_SUFFIXES}
         self.per_vertex = any(path.with_suffix("") in sidecars for path in self.paths)
         labels = []
@@ -58,14 +71,23 @@ class MeshFolder(InMemoryDataset):
             name = "/".join(part for part in parts if part.lower() not in _SPLITS)
             if not (path.with_suffix("") in sidecars if self.per_vertex else name):
                 remedy = "" if self.per_vertex else ", or move it into a folder for its class"
-                raise ValueError(f"{path} has no label. Add {path.stem}.txt with one for each vertex{remedy}.")
-            labels.append(_read_labels(sidecars[path.with_suffix("")]) if self.per_vertex else [name])
-        self.classes = sorted(set().union(*labels), key=lambda name: (name.isdigit() * len(name), name))
+                raise ValueError(
+                    f"{path} has no label. Add {path.stem}.txt with one for each vertex{remedy}."
+                )
+            labels.append(
+                _read_labels(sidecars[path.with_suffix("")]) if self.per_vertex else [name]
+            )
+        self.classes = sorted(
+            set().union(*labels), key=lambda name: (name.isdigit() * len(name), name)
+        )
         numbers = {name: number for number, name in enumerate(self.classes)}
 
         meshes = []
         for path, names in zip(tqdm(self.paths, "Reading meshes", delay=2), labels, strict=True):
-            mesh, y = read_mesh(path), torch.tensor([numbers[name] for name in names], dtype=torch.long)
+            mesh, y = (
+                read_mesh(path),
+                torch.tensor([numbers[name] for name in names], dtype=torch.long),
+            )
             mesh.y = _node_labels(y, mesh, path) if self.per_vertex else y
             meshes.append(mesh if pre_transform is None else pre_transform(mesh))
         self.data, self.slices = self.collate(meshes)
@@ -78,5 +100,7 @@ def _node_labels(y: Tensor, mesh: Data, path: Path) -> Tensor:
         return y
     if len(y) != count:
         raise ValueError(f"{path} has {count} vertices, but its label file has {len(y)} lines")
-    first = torch.full((mesh.num_nodes,), count).scatter_reduce_(0, mesh.vertex_map, torch.arange(count), "amin")
+    first = torch.full((mesh.num_nodes,), count).scatter_reduce_(
+        0, mesh.vertex_map, torch.arange(count), "amin"
+    )
     return y[first]

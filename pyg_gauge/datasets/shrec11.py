@@ -18,7 +18,11 @@ def _read_archive(content: bytes, source: Path | str) -> dict[PurePosixPath, byt
     """The meshes at ``class/split/name.obj``. Nothing is unpacked to disk."""
     try:
         with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-            streams = ((PurePosixPath(member.name), archive.extractfile(member)) for member in archive if member.isfile())
+            streams = (
+                (PurePosixPath(member.name), archive.extractfile(member))
+                for member in archive
+                if member.isfile()
+            )
             files = {
                 path: stream.read()
                 for path, stream in streams
@@ -63,6 +67,8 @@ class SHREC11(InMemoryDataset):
         meshes = []
         for name in sorted(name for name in files if (name.parent.name == "train") == train):
             mesh = parse_mesh(files[name], str(name))
-            mesh = Data(pos=mesh.pos, face=mesh.face, y=torch.tensor([self.classes.index(name.parts[-3])]))
+            mesh = Data(
+                pos=mesh.pos, face=mesh.face, y=torch.tensor([self.classes.index(name.parts[-3])])
+            )
             meshes.append(mesh if pre_transform is None else pre_transform(mesh))
         self.data, self.slices = self.collate(meshes)

@@ -64,7 +64,9 @@ class SphereSeries(Dataset):
         count = self._dataset.sizes[time_dim]
         self.steps = range(count)[times]
         if not 0 <= lead < len(self.steps) or self.steps.step != 1:
-            raise ValueError(f"A lead of {lead} needs more than {lead} consecutive steps, got {self.steps}")
+            raise ValueError(
+                f"A lead of {lead} needs more than {lead} consecutive steps, got {self.steps}"
+            )
 
         self.sphere = icosphere(level)
         self.sphere.area = node_areas(self.sphere)
@@ -84,7 +86,10 @@ class SphereSeries(Dataset):
 
         # A file handle must not be shared with forked workers.
         if self._opened is None or self._opened[0] != os.getpid():
-            self._opened = os.getpid(), xarray.open_dataset(self.source, cache=False, decode_times=False)
+            self._opened = (
+                os.getpid(),
+                xarray.open_dataset(self.source, cache=False, decode_times=False),
+            )
         return self._opened[1]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -96,11 +101,13 @@ class SphereSeries(Dataset):
         for names in self._variables or [("",)]:
             if len(names) > 2 or any(name not in dataset.data_vars for name in names):
                 raise ValueError(
-                    f"Name scalars, and vectors as pairs, from {list(dataset.data_vars)}; got {names}"
+                    f"Name scalars or pairs from {list(dataset.data_vars)}; got {names}"
                 )
             sizes = dataset[names[0]].sizes
             if not needed <= set(sizes) or dataset[names[-1]].sizes != sizes:
-                raise ValueError(f"{names} must have the dimensions {sorted(needed)}, got {dict(sizes)}")
+                raise ValueError(
+                    f"{names} must have the dimensions {sorted(needed)}, got {dict(sizes)}"
+                )
             count = int(np.prod([size for dim, size in sizes.items() if dim not in needed]))
             runs.append(f"{count}x{'scalar' if len(names) == 1 else 'vector'}")
         return "+".join(runs)

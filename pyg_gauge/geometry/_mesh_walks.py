@@ -47,7 +47,12 @@ def unfold(
             for edge in range(starts[vertex], starts[vertex + 1]):
                 other, step, rotation = neighbors[edge], logs[edge], rotations[edge]
                 adjacent |= other == source
-                if done[other] != source or paths[other] >= path or rotation == 0 or not trust[other]:
+                if (
+                    done[other] != source
+                    or paths[other] >= path
+                    or rotation == 0
+                    or not trust[other]
+                ):
                     continue
                 start, turning, mirroring, excess = state[other]
                 weight = trust[other] * ((path - paths[other]) / steps[edge]) ** 2
@@ -58,14 +63,22 @@ def unfold(
                 a += weight * (mirroring if flips[edge] else turning)
                 b += weight * (turning if flips[edge] else mirroring)
             if weights > 1e-20:
-                place, a, b, distance = place / weights, a / weights, b / weights, distance / weights
+                place, a, b, distance = (
+                    place / weights,
+                    a / weights,
+                    b / weights,
+                    distance / weights,
+                )
             else:
                 place, a, b, distance = 0j, (vertex == source) + 0j, 0j, path
             state[vertex] = place, a, b, complex(distance - _length(place))
             trust[vertex] = _length(a) + _length(b)
             inside = distance < OVERSHOOT * radius
             if vertex != source and (inside or adjacent):
-                ends[total], found[total] = (vertex, source, adjacent), (place, a, b, complex(distance))
+                ends[total], found[total] = (
+                    (vertex, source, adjacent),
+                    (place, a, b, complex(distance)),
+                )
                 total += 1
             for edge in range(starts[vertex], starts[vertex + 1] if inside else 0):
                 other, further = neighbors[edge], path + steps[edge]

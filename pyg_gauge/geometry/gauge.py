@@ -36,12 +36,17 @@ def change_gauge(surface: Data, angle: Tensor, flip: Tensor | None = None) -> Da
     exact = group.snap(angle.double())
     if ((exact - angle).cos() < 1 - 1e-6).any() or (flip.any() and not group.reflections):
         raise ValueError(f"Not all of these are elements of {group}. Angles are in radians.")
-    angles, flips = exact.to(surface.edge_geom.device).split(counts), flip.to(surface.edge_geom.device).split(counts)
+    angles, flips = (
+        exact.to(surface.edge_geom.device).split(counts),
+        flip.to(surface.edge_geom.device).split(counts),
+    )
 
     out = copy.copy(surface)
     for k, element in enumerate(zip(angles, flips, strict=True)):
         frame = surface[resolution_key("frame", k)]
-        out[resolution_key("frame", k)] = (group.matrices("vector", *element) @ frame.double()).to(frame)
+        out[resolution_key("frame", k)] = (group.matrices("vector", *element) @ frame.double()).to(
+            frame
+        )
     for index_key, geom_key, source, target in graphs:
         sender, receiver = surface[index_key]
         edges = SurfaceEdges.unpack(surface[geom_key].double())
@@ -49,7 +54,9 @@ def change_gauge(surface: Data, angle: Tensor, flip: Tensor | None = None) -> Da
         own_angle, own_sign = angles[target][receiver], 1 - 2 * flips[target][receiver].double()
         # The new transporter is g_receiver · T · g_sender⁻¹.
         new_flip = flips[target][receiver] ^ turn_flips ^ flips[source][sender]
-        new_turn = own_angle + own_sign * turn - (1 - 2 * new_flip.double()) * angles[source][sender]
+        new_turn = (
+            own_angle + own_sign * turn - (1 - 2 * new_flip.double()) * angles[source][sender]
+        )
         out[geom_key] = edges._replace(
             direction=(own_angle + own_sign * edges.direction) % (2 * math.pi),
             turn=group.snap(new_turn),
@@ -59,7 +66,9 @@ def change_gauge(surface: Data, angle: Tensor, flip: Tensor | None = None) -> Da
     return out
 
 
-def parallel_transport(x: Tensor, fields: Any, surface: Data, path: Sequence[int] | Tensor) -> Tensor:
+def parallel_transport(
+    x: Tensor, fields: Any, surface: Data, path: Sequence[int] | Tensor
+) -> Tensor:
     """Carry ``x``, of shape ``[..., dim]`` in the frame of ``path[0]``, to that of ``path[-1]``."""
     group, nodes = group_of(surface.edge_geom), [int(node) for node in path]
     fields = fields if isinstance(fields, FieldType) else field_type(fields, group)
@@ -94,7 +103,11 @@ def vectors_to_3d(x: Tensor, surface: Data, fill_corners: bool = True) -> Tensor
     if not fill_corners:
         return vectors
     # A corner has a tangent plane, though no frame in it. A mesh's singular vertex has neither.
-    planes = frame if group_of(surface.edge_geom).rotations else torch.eye(3).to(x).expand(len(frame), 3, 3)
+    planes = (
+        frame
+        if group_of(surface.edge_geom).rotations
+        else torch.eye(3).to(x).expand(len(frame), 3, 3)
+    )
     return fill_from(vectors.unsqueeze(-2), planes, corner_edges(surface).to(x.device)).squeeze(-2)
 
 

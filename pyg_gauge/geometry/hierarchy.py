@@ -32,7 +32,9 @@ class Hierarchy(Data):
     """
 
     @classmethod
-    def from_nested(cls, surfaces: Sequence[Data], kept: Sequence[Tensor], group: PlanarGroup) -> Self:
+    def from_nested(
+        cls, surfaces: Sequence[Data], kept: Sequence[Tensor], group: PlanarGroup
+    ) -> Self:
         """Join surfaces where node ``i`` of number ``k + 1`` is node ``kept[k][i]`` of ``k``.
 
         The two must count directions alike. Going down, a node hears from its own place and that
@@ -46,12 +48,19 @@ class Hierarchy(Data):
             own = torch.arange(len(places), device=places.device)
             coarse = places.new_full((fine.num_nodes,), -1).index_put_((places,), own)
             sender, receiver = fine.edge_index[0], coarse[fine.edge_index[1]]
-            singular = singular_nodes(fine.edge_index, fine.edge_geom, fine.num_nodes, group)[places]
+            singular = singular_nodes(fine.edge_index, fine.edge_geom, fine.num_nodes, group)[
+                places
+            ]
             centers = center_edges(group, singular, fine.edge_geom.dtype)
             ends = [torch.stack([places, own]), torch.stack([sender, receiver])[:, receiver >= 0]]
             down_index = out[resolution_key("down_index", k)] = torch.cat(ends, dim=1)
-            down_geom = out[resolution_key("down_geom", k)] = torch.cat([centers, fine.edge_geom[receiver >= 0]])
-            out[resolution_key("up_index", k)], out[resolution_key("up_geom", k)] = down_index.flip(0), _reverse(down_geom)
+            down_geom = out[resolution_key("down_geom", k)] = torch.cat(
+                [centers, fine.edge_geom[receiver >= 0]]
+            )
+            out[resolution_key("up_index", k)], out[resolution_key("up_geom", k)] = (
+                down_index.flip(0),
+                _reverse(down_geom),
+            )
         return out
 
     @property
@@ -67,14 +76,22 @@ class Hierarchy(Data):
         ends = [("edge", k, k) for k in range(self.depth)]
         for k in range(self.depth - 1):
             ends += [("down", k, k + 1), ("up", k + 1, k)]
-        return [(resolution_key(f"{n}_index", min(a, b)), resolution_key(f"{n}_geom", min(a, b)), a, b) for n, a, b in ends]
+        return [
+            (resolution_key(f"{n}_index", min(a, b)), resolution_key(f"{n}_geom", min(a, b)), a, b)
+            for n, a, b in ends
+        ]
 
     def _graph(self, name: str, senders: int, receivers: int) -> Graph:
         k = min(senders, receivers)
         if k < 0 or max(senders, receivers) >= self.depth:
             raise IndexError(f"This hierarchy has resolutions 0 to {self.depth - 1}")
         size = self.count(senders), self.count(receivers)
-        return Graph(self[resolution_key(f"{name}_index", k)], self[resolution_key(f"{name}_geom", k)], None, size)
+        return Graph(
+            self[resolution_key(f"{name}_index", k)],
+            self[resolution_key(f"{name}_geom", k)],
+            None,
+            size,
+        )
 
     def within(self, k: int) -> Graph:
         """The edges of resolution ``k``."""
@@ -90,7 +107,9 @@ class Hierarchy(Data):
 
     def surface(self, k: int) -> Data:
         """Resolution ``k`` as a plain ``Data``, which shares its tensors with this one."""
-        return Data(**{n: self[resolution_key(n, k)] for n in ("pos", "frame", "edge_index", "edge_geom")})
+        return Data(
+            **{n: self[resolution_key(n, k)] for n in ("pos", "frame", "edge_index", "edge_geom")}
+        )
 
     def batch_at(self, k: int) -> Tensor:
         """The graph of each node of resolution ``k``."""
@@ -102,6 +121,10 @@ class Hierarchy(Data):
             ends = {"edge": (k, k), "down": (k, k + 1), "up": (k + 1, k)}[match[1]]
             return torch.tensor([[self.count(end)] for end in ends], device=value.device)
         return super().__inc__(key, value, *args, **kwargs)
+
+
+# So that a data set of hierarchies loads with weights_only=True.
+torch.serialization.add_safe_globals([Hierarchy])
 
 
 def _reverse(edge_geom: Tensor) -> Tensor:

@@ -61,7 +61,10 @@ def _atlas(level: int) -> tuple[Tensor, Tensor]:
     nodes, angles = torch.full((5, n + 2, 2 * n + 2), -1), torch.zeros(5, n + 2, 2 * n + 2).double()
     nodes[cells], angles[cells] = sender, C6.snap(edges.turn[regular])
     nodes[:, :-1, 1:] = chart_nodes(level)
-    angles[(nodes < 0) | singular_nodes(sphere.edge_index, sphere.edge_geom, sphere.num_nodes, C6)[nodes]] = 0
+    angles[
+        (nodes < 0)
+        | singular_nodes(sphere.edge_index, sphere.edge_geom, sphere.num_nodes, C6)[nodes]
+    ] = 0
     return nodes.flatten(), angles.flatten()
 
 

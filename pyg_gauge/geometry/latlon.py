@@ -20,7 +20,9 @@ _HOLE = 3.0
 
 def panorama_coordinates(height: int, width: int) -> tuple[Array, Array]:
     """Latitudes and longitudes of an equirectangular image's pixels, with north at the top."""
-    return 90 - 180 * (np.arange(height) + 0.5) / height, 360 * (np.arange(width) + 0.5) / width - 180
+    return 90 - 180 * (np.arange(height) + 0.5) / height, 360 * (
+        np.arange(width) + 0.5
+    ) / width - 180
 
 
 def as_coordinates(lat: Any, lon: Any) -> tuple[Array, Array]:
@@ -63,7 +65,10 @@ class _Axis:
             ends, sources = (known[-1] - 360, known[0] + 360), (first[-1], first[0])
         else:
             ends, sources = (-180 - known[0], 180 - known[-1]), (first[0], first[-1])
-        self.knots, self.sources = np.r_[ends[0], known, ends[1]], np.r_[sources[0], first, sources[1]]
+        self.knots, self.sources = (
+            np.r_[ends[0], known, ends[1]],
+            np.r_[sources[0], first, sources[1]],
+        )
         self.gaps = np.diff(self.knots)
         self.open = self.gaps > _HOLE * self.spacing
         if not is_longitude:  # rows may be as uneven as they like
@@ -96,7 +101,7 @@ def _node_spacing(nodes: int) -> float:
 def grid_to_sphere(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
     """A sparse ``[nodes, rows * columns]``. A row sums to the share of its cell that is covered."""
     rows, columns = _Axis(lat, False), _Axis(lon, True)
-    count = math.ceil(_node_spacing(len(pos)) / min(rows.spacing, columns.spacing) - 0.1)
+    count = math.ceil(_node_spacing(len(pos)) / min(rows.spacing, columns.spacing) - 0.1) or 1
     # A node's cell is one kite of each face around it: the node, two midpoints and the centre.
     u, v = (each.ravel() for each in np.meshgrid(*[(np.arange(count) + 0.5) / count] * 2))
     shares = np.stack([1 - (u + v) / 2 + u * v / 3, u / 2 - u * v / 6, v / 2 - u * v / 6], axis=1)
@@ -126,12 +131,15 @@ def grid_to_sphere(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
 def sphere_to_grid(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
     """A sparse ``[rows * columns, nodes]`` whose rows sum to 1."""
     rows, columns = _Axis(lat, False), _Axis(lon, True)
-    counts = [math.ceil(axis.spacing / _node_spacing(len(pos)) * 1.5 - 0.5) or 1 for axis in (rows, columns)]
+    counts = [
+        math.ceil(axis.spacing / _node_spacing(len(pos)) * 1.5 - 0.5) or 1
+        for axis in (rows, columns)
+    ]
     sample_lat, sample_lon = rows.samples(counts[0]), columns.samples(counts[1])
     # A row at a pole is one point, whatever its longitude.
     sample_lat = np.where(np.abs(lat[:, None]) == 90, lat[:, None], sample_lat)
     corners = pos[face.T]
-    # On faces this even, the nearest centre is that of the face that holds a point, or is beside it.
+    # On faces this even, the face with the nearest centre holds a point, or very nearly does.
     tree = cKDTree(corners.mean(axis=1), balanced_tree=False, compact_nodes=False)
     areas = np.maximum(np.cos(np.radians(sample_lat)), 1e-9)
     areas = areas / (areas.sum(axis=1, keepdims=True) * counts[1])
@@ -172,6 +180,8 @@ def find_coordinate_names(array: Any) -> tuple[str, str]:
             or str(array[name].attrs.get("units")).lower() in (f"degrees_{unit}", f"degree_{unit}")
         ]
         if len(names) != 1 or names[0] not in array.coords:
-            raise ValueError(f"Expected one {axis} coordinate among the dimensions {list(array.dims)}")
+            raise ValueError(
+                f"Expected one {axis} coordinate among the dimensions {list(array.dims)}"
+            )
         found.append(names[0])
     return found[0], found[1]

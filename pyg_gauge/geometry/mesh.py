@@ -29,7 +29,7 @@ class Vertices(NamedTuple):
 class Edges(NamedTuple):
     """Directed edges, before their distances are scaled and their weights normalised."""
 
-    index: Array
+    ends: Array
     log: Array  # complex: where the sender lies in the receiver's tangent plane
     turn: Array
     flip: Array
@@ -39,7 +39,9 @@ class Edges(NamedTuple):
 def _vertices(pos: Array, triangles: Array, signs: Array, pairs: Array) -> Vertices:
     angles, normals, areas = corners(pos, triangles)
     members, count = triangles.ravel(), len(pos)
-    normal = sum_at(members, ((signs * angles)[:, :, None] * normals[:, None]).reshape(-1, 3), count)
+    normal = sum_at(
+        members, ((signs * angles)[:, :, None] * normals[:, None]).reshape(-1, 3), count
+    )
     framed = lengths(normal) > _UNDEFINED
     normal = np.where(framed[:, None], normal, [0, 0, 1])
     normal /= lengths(normal)[:, None]
@@ -71,8 +73,10 @@ def _join(vertices: Vertices, pairs: Array, flips: Array) -> Edges:
     return Edges(index, length * np.exp(1j * direction), turn, flip, singular)
 
 
-def _surface(vertices: Vertices, edges: Edges, radius: float | None, share: Array | None, like: Tensor) -> Data:
-    sender, receiver = edges.index
+def _surface(
+    vertices: Vertices, edges: Edges, radius: float | None, share: Array | None, like: Tensor
+) -> Data:
+    sender, receiver = edges.ends
     distance, count = np.abs(edges.log), len(vertices.pos)
     # The floor lets vertices without area share equally.
     area = vertices.area + 1e-12 * (vertices.area.max(initial=0) or 1)
@@ -93,7 +97,7 @@ def _surface(vertices: Vertices, edges: Edges, radius: float | None, share: Arra
     return Data(
         pos=torch.from_numpy(vertices.pos).to(like),
         frame=torch.from_numpy(vertices.frame).to(like),
-        edge_index=torch.from_numpy(edges.index[:, order]).to(like.device),
+        edge_index=torch.from_numpy(edges.ends[:, order]).to(like.device),
         edge_geom=geometry.pack(like.dtype).to(like.device),
     )
 
@@ -104,15 +108,17 @@ def _within_radius(vertices: Vertices, ring: Edges, radius: float) -> tuple[Edge
     count = len(vertices.pos)
     reached = math.pi * (_mesh_walks.OVERSHOOT * radius) ** 2 * count / (vertices.area.sum() or 1)
     check_memory(2 * count * min(reached, count), f"A radius of {radius}", "a smaller one")
-    order = np.argsort(ring.index[0], kind="stable")
-    starts = np.searchsorted(ring.index[0, order], np.arange(count + 1))
+    order = np.argsort(ring.ends[0], kind="stable")
+    starts = np.searchsorted(ring.ends[0, order], np.arange(count + 1))
     rotation = np.exp(1j * ring.turn) * (ring.singular == 0)
     ends, found = _mesh_walks.unfold(
-        starts, ring.index[1, order], ring.log[order], rotation[order], ring.flip[order], radius
+        starts, ring.ends[1, order], ring.log[order], rotation[order], ring.flip[order], radius
     )
     # Keep a pair both ways if either way needs it.
     wanted = (found[:, 3].real < radius) | (ends[:, 2] > 0)
-    marks = scipy.sparse.csr_array((1 + wanted.astype(np.int8), (ends[:, 1], ends[:, 0])), (count, count))
+    marks = scipy.sparse.csr_array(
+        (1 + wanted.astype(np.int8), (ends[:, 1], ends[:, 0])), (count, count)
+    )
     keep = (1 + wanted) * marks[ends[:, 0], ends[:, 1]] > 1 if len(ends) else wanted
     log, turning, mirroring, distance = found[keep].T
 
@@ -120,12 +126,19 @@ def _within_radius(vertices: Vertices, ring: Edges, radius: float) -> tuple[Edge
     lead, distance = np.abs(turning) - np.abs(mirroring), distance.real
     agreement = np.abs(lead * log) / (distance + 1e-300)
     share = agreement * (1 - (distance / radius) ** 2).clip(min=0) ** 2
-    flip, singular = lead < -_UNDEFINED, (agreement < _UNDEFINED) * (RECEIVER_SINGULAR + SENDER_SINGULAR)
+    flip, singular = (
+        lead < -_UNDEFINED,
+        (agreement < _UNDEFINED) * (RECEIVER_SINGULAR + SENDER_SINGULAR),
+    )
     turn = np.angle(np.where(flip, mirroring, turning))
-    return Edges(ends[keep, :2].T, distance * np.exp(1j * np.angle(log)), turn, flip, singular), share
+    return Edges(
+        ends[keep, :2].T, distance * np.exp(1j * np.angle(log)), turn, flip, singular
+    ), share
 
 
-def _coarsen(vertices: Vertices, pairs: Array, flips: Array) -> tuple[Array, Vertices, Array, Array]:
+def _coarsen(
+    vertices: Vertices, pairs: Array, flips: Array
+) -> tuple[Array, Vertices, Array, Array]:
     """Keep vertices that are not neighbours, and join those whose followers are."""
     from . import _mesh_walks
 

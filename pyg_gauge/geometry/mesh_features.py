@@ -17,7 +17,9 @@ _TIMES = (0.0005, 0.002, 0.008, 0.032)
 MESH_FEATURES = f"{2 * len(_TIMES) + 2}x0+1x1"
 
 
-def _laplacian(triangles: Array, angles: Array, quality: Array, count: int) -> scipy.sparse.csr_array:
+def _laplacian(
+    triangles: Array, angles: Array, quality: Array, count: int
+) -> scipy.sparse.csr_array:
     """Cotangent weights, bounded and never negative, so that slivers do no harm."""
     cotangents = np.cos(angles) / np.hypot(np.sin(angles), 1e-2) * quality[:, None]
     ends = np.roll(triangles, -1, axis=1).ravel(), np.roll(triangles, -2, axis=1).ravel()
@@ -45,12 +47,17 @@ def mesh_features(surface: Data) -> Tensor:
 
     # A closed fan has as many faces as neighbours. At a boundary, no curvature is defined.
     sides = np.r_[members, np.roll(triangles, -1, axis=1).ravel()].reshape(2, -1)
-    neighbors = np.bincount(np.unique(np.r_[sides[0] * count + sides[1], sides[1] * count + sides[0]]) // count, minlength=count)
+    neighbors = np.bincount(
+        np.unique(np.r_[sides[0] * count + sides[1], sides[1] * count + sides[0]]) // count,
+        minlength=count,
+    )
     has_side = lengths(pos[sides[0]] - pos[sides[1]]) > 0
     inner = (neighbors == np.bincount(members, minlength=count)) & (neighbors > 0)
     inner[triangles[~has_side.reshape(-1, 3).all(axis=1)]] = False
     defects = 2 * np.pi - sum_at(members, angles.ravel(), count)
-    sources = np.stack([defects / (4 * np.pi), lengths(laplacian @ offsets) / 7], axis=1) * inner[:, None]
+    sources = (
+        np.stack([defects / (4 * np.pi), lengths(laplacian @ offsets) / 7], axis=1) * inner[:, None]
+    )
 
     mass = area + 1e-3 / count
     columns = []
@@ -59,8 +66,12 @@ def mesh_features(surface: Data) -> Tensor:
         solver = scipy.sparse.linalg.splu(system, "MMD_AT_PLUS_A", options={"SymmetricMode": True})
         columns.append(np.arcsinh(solver.solve(sources)))
     tangent = np.einsum("nai,ni->na", surface.frame.cpu().double().numpy(), offsets)
-    framed = ~singular_nodes(surface.edge_index, surface.edge_geom, count, PlanarGroup(0)).cpu().numpy()
+    framed = (
+        ~singular_nodes(surface.edge_index, surface.edge_geom, count, PlanarGroup(0)).cpu().numpy()
+    )
     tangent *= 4 * framed[:, None]
     distance = 4 * lengths(offsets)
     height = (distance**2 - lengths(tangent) ** 2) * framed
-    return torch.from_numpy(np.column_stack([*columns, distance, height, tangent])).to(surface.frame)
+    return torch.from_numpy(np.column_stack([*columns, distance, height, tangent])).to(
+        surface.frame
+    )

@@ -101,7 +101,9 @@ def find_neighbors(
         edge_index = edge_index[:, squares < r * r]
         shift = points.new_zeros(edge_index.size(1), 3)
     else:
-        edge_index, shift, coincident = _search_cells(points.cpu(), float(r), graph.cpu(), cell, pbc)
+        edge_index, shift, coincident = _search_cells(
+            points.cpu(), float(r), graph.cpu(), cell, pbc
+        )
     if coincident and not allow_coincident:
         first, second = map(describe, coincident[0])
         raise ValueError(f"Two atoms are at the same place: {first} and {second}")

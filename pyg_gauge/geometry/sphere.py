@@ -76,7 +76,12 @@ def icosphere(level: int) -> Data:
         )
     check_memory(60 * 4**level, f"Icosphere level {level}", "a lower level")
     nodes, pos = chart_nodes(level), node_positions(level)
-    here, right, below, far = nodes[:, :-1, :-1], nodes[:, :-1, 1:], nodes[:, 1:, :-1], nodes[:, 1:, 1:]
+    here, right, below, far = (
+        nodes[:, :-1, :-1],
+        nodes[:, :-1, 1:],
+        nodes[:, 1:, :-1],
+        nodes[:, 1:, 1:],
+    )
     face = torch.stack([torch.stack([here, below, right]), torch.stack([below, far, right])], -1)
     face = face.flatten(1)
     # Each directed edge is a side of exactly one face.

@@ -63,11 +63,13 @@ def center_edges(group: PlanarGroup, singular: Tensor, dtype: torch.dtype) -> Te
     """``edge_geom`` of edges that stay in one place and one frame, one for each flag."""
     zero = singular.new_zeros((), dtype=dtype)
     both = singular * (RECEIVER_SINGULAR + SENDER_SINGULAR)
-    return SurfaceEdges(zero, zero, zero, zero, zero + 1, both, zero + group_code(group)).pack(dtype)
+    return SurfaceEdges(zero, zero, zero, zero, zero + 1, both, zero + group_code(group)).pack(
+        dtype
+    )
 
 
 def any_at(nodes: Tensor, holds: Tensor, count: int) -> Tensor:
-    """Whether any edge that ``holds`` is at each node. A bad index is left for a layer to report."""
+    """Whether any edge that ``holds`` is at each node. A layer reports bad indices."""
     return nodes.new_zeros(count).scatter_add(0, nodes.clamp(0, count - 1), holds.long()) > 0
 
 
@@ -79,5 +81,8 @@ def singular_nodes(
     A lattice marks its corners. On a mesh, a vertex has a frame only if some edge says so.
     """
     edges, ends = SurfaceEdges.unpack(edge_geom), [0, 1] if square else [1]
-    nodes, marks = torch.cat([edge_index[end] for end in ends]), torch.cat([edges.is_singular(end) for end in ends])
+    nodes, marks = (
+        torch.cat([edge_index[end] for end in ends]),
+        torch.cat([edges.is_singular(end) for end in ends]),
+    )
     return any_at(nodes, marks, count) if group.rotations else ~any_at(nodes, ~marks, count)

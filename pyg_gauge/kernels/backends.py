@@ -46,4 +46,6 @@ def _load(name: str) -> Backend:
 def backend_for(tensor: Tensor) -> Backend:
     if _forced == "numba" and not tensor.is_cpu:
         raise ValueError(f"The numba back end cannot read a tensor on {tensor.device}")
-    return _load(_forced or ("numba" if tensor.is_cpu else "triton" if has_kernels(tensor) else "torch"))
+    return _load(
+        _forced or ("numba" if tensor.is_cpu else "triton" if has_kernels(tensor) else "torch")
+    )

@@ -31,7 +31,7 @@ def _state(tensor: Tensor) -> Hashable:
         return None
     if tensor.is_cpu and tensor.dtype != torch.bfloat16:
         # The version counter misses edits through NumPy, and hashing is cheap here.
-        content = xxhash.xxh3_128_digest(tensor.contiguous().numpy())
+        content = xxhash.xxh3_128_digest(tensor.contiguous().numpy().data)
         return tensor.shape, tensor.dtype, content
     return None if tensor.is_inference() else (tensor._version, tensor.data_ptr())
 

@@ -14,7 +14,9 @@ Backend = Callable[
 _COST_OF_A_SUM = 4
 
 
-def share_out(indices: Sequence[Index], wanted: Sequence[int], default: int | None = None) -> dict[int, tuple[int, ...]]:
+def share_out(
+    indices: Sequence[Index], wanted: Sequence[int], default: int | None = None
+) -> dict[int, tuple[int, ...]]:
     """Split the ``wanted`` operands between a sweep over senders (0) and one over receivers (1).
 
     A node's row belongs to the sweep over its end. The first sweep takes all other operands; if
@@ -28,7 +30,9 @@ def share_out(indices: Sequence[Index], wanted: Sequence[int], default: int | No
     }
 
 
-def cheaper_end(form: MixedProduct, tensors: Sequence[Tensor], edge_index: Tensor | None) -> int | None:
+def cheaper_end(
+    form: MixedProduct, tensors: Sequence[Tensor], edge_index: Tensor | None
+) -> int | None:
     """The end at which mixing is clearly cheaper: that with fewer nodes, or with wider fields."""
     assert edge_index is not None
     costs = []
@@ -64,7 +68,9 @@ def partials_in_stages(
     cheaper = cheaper_end(form, tensors, edge_index)
     # Gather and then mix, for the weight and for an end that is not the dearer one.
     dense = [i for i in wanted if i == len(tensors) - 1 or (i < 2 and cheaper in (i, None))]
-    shares = share_out([operand.index for operand in form.operands], dense, cheaper) if dense else {}
+    shares = (
+        share_out([operand.index for operand in form.operands], dense, cheaper) if dense else {}
+    )
     for owner, share in shares.items():
         product, mixing = form.stages[owner]
         (sums,) = backend(product, (owner,), arguments(owner, None)[0], edge_index, lookup)
@@ -102,5 +108,3 @@ def sample_by_sample(
         for i, result, part in zip(wanted, results, found, strict=True):
             (result[n] if on_nodes[i] else result).add_(part)
     return results
-
-

@@ -5,4 +5,13 @@ from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
 from .saved import load_model, load_pretrained, save_model
 
-__all__ = ["IcoClassifier", "IcoUNet", "MeshClassifier", "MeshUNet", "MoleculeNet", "load_model", "load_pretrained", "save_model"]
+__all__ = [
+    "IcoClassifier",
+    "IcoUNet",
+    "MeshClassifier",
+    "MeshUNet",
+    "MoleculeNet",
+    "load_model",
+    "load_pretrained",
+    "save_model",
+]

@@ -41,13 +41,18 @@ class Classifier(torch.nn.Module):
         resolutions: Sequence[int],
         hidden: int,
         num_classes: int,
+        aggr: str,
     ) -> None:
         super().__init__()
         self.steps = list(itertools.pairwise(resolutions))
-        self.blocks = torch.nn.ModuleList(_Block(make_conv, *pair) for pair in itertools.pairwise(types))
-        self.pool = nn.GlobalPool(types[-1])
+        self.blocks = torch.nn.ModuleList(
+            _Block(make_conv, *pair) for pair in itertools.pairwise(types)
+        )
+        self.pool = nn.GlobalPool(types[-1], aggr=aggr)
         self.head = torch.nn.Sequential(
-            torch.nn.Linear(types[-1].num_fields, hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, num_classes)
+            torch.nn.Linear(types[-1].num_fields, hidden),
+            torch.nn.ReLU(),
+            torch.nn.Linear(hidden, num_classes),
         )
 
     def forward(self, x: Tensor, surfaces: Hierarchy) -> Tensor:
@@ -59,14 +64,22 @@ class Classifier(torch.nn.Module):
 
 class UNet(torch.nn.Module):
     def __init__(
-        self, make_conv: MakeConv, in_fields: FieldType, types: Sequence[FieldType], out_fields: FieldType
+        self,
+        make_conv: MakeConv,
+        in_fields: FieldType,
+        types: Sequence[FieldType],
+        out_fields: FieldType,
     ) -> None:
         super().__init__()
         modules = torch.nn.ModuleList
-        self.enter = modules(_Block(make_conv, *pair) for pair in itertools.pairwise([in_fields, *types]))
+        self.enter = modules(
+            _Block(make_conv, *pair) for pair in itertools.pairwise([in_fields, *types])
+        )
         self.refine = modules(_Block(make_conv, fields, fields) for fields in types)
         self.unpool = modules(nn.GaugeUnpool(fields, fields.group) for fields in types[1:])
-        self.merge = modules(_Block(make_conv, fine + coarse, fine) for fine, coarse in itertools.pairwise(types))
+        self.merge = modules(
+            _Block(make_conv, fine + coarse, fine) for fine, coarse in itertools.pairwise(types)
+        )
         self.head = make_conv(types[0], out_fields, bias=True)
 
     def forward(self, x: Tensor, surfaces: Hierarchy) -> Tensor:

@@ -34,15 +34,21 @@ class _SphereNet(torch.nn.Module):
     def _read(self, x: Tensor | Data, spheres: Hierarchy | None) -> tuple[Tensor, Hierarchy]:
         """Features and their geometry. A batch of plain spheres becomes ``[B, N, dim]``."""
         data, features = (x, x.x) if isinstance(x, Data) else (None, x)
-        if spheres is not None or isinstance(data, Hierarchy):
-            return features, data if spheres is None else spheres
+        spheres = data if spheres is None and isinstance(data, Hierarchy) else spheres
+        if spheres is not None:
+            return features, spheres
         spheres = self.spheres
         count, given = spheres.count(0), features.size(-2) if features.dim() > 1 else 0
         if given != count * getattr(data, "num_graphs", 1):
-            raise ValueError(f"This model takes fields on {count} nodes, got {list(features.shape)}")
+            raise ValueError(
+                f"This model takes fields on {count} nodes, got {list(features.shape)}"
+            )
         if data is None or features.dim() > 2:
             return features, spheres
-        if "frame" in data and (data.frame.view(-1, count, 2, 3) - spheres.frame).abs().max() > 1e-4:
+        if (
+            "frame" in data
+            and (data.frame.view(-1, count, 2, 3) - spheres.frame).abs().max() > 1e-4
+        ):
             raise ValueError("A sphere in another gauge must come as a whole icosphere_hierarchy")
         return features.unflatten(-2, (-1, count)), spheres
 
@@ -67,9 +73,9 @@ class IcoClassifier(_SphereNet):
         in_fields: Any = "1xscalar",
         num_classes: int = 10,
         level: int = 4,
-        widths: Sequence[int] = (16, 16, 16, 32, 32, 48),
-        strides: Sequence[int] = (2, 2, 1, 2, 1, 2),
-        hidden: int = 64,
+        widths: Sequence[int] = (16, 32, 32, 32, 48, 64),
+        strides: Sequence[int] = (2, 2, 1, 1, 2, 1),
+        hidden: int = 128,
     ) -> None:
         resolutions = resolutions_after(strides, len(widths), level)
         super().__init__(in_fields, level, resolutions[-1] + 1)
@@ -82,7 +88,7 @@ class IcoClassifier(_SphereNet):
             "hidden": hidden,
         }
         types = [self.in_fields, *_regular(widths)]
-        self.network = Classifier(nn.IcoConv, types, resolutions, hidden, num_classes)
+        self.network = Classifier(nn.IcoConv, types, resolutions, hidden, num_classes, "max")
 
     def forward(self, x: Tensor | Data, spheres: Hierarchy | None = None) -> Tensor:
         return self.network(*self._read(x, spheres))

@@ -33,7 +33,9 @@ class _MeshNet(torch.nn.Module):
     def forward(self, x: Tensor | Data, meshes: Hierarchy | None = None) -> Tensor:
         x, meshes = (x.x, x) if isinstance(x, Data) else (x, meshes)
         if x is None or not isinstance(meshes, Hierarchy) or meshes.depth < self.depth:
-            raise ValueError(f"Expected 'x' on a hierarchy of depth {self.depth}: see model.prepare")
+            raise ValueError(
+                f"Expected 'x' on a hierarchy of depth {self.depth}: see model.prepare"
+            )
         return self.network(x, meshes)
 
 
@@ -70,7 +72,9 @@ class MeshClassifier(_MeshNet):
             "group": str(group),
         }
         types = [self.in_fields, *_hidden(widths, group)]
-        self.network = Classifier(partial(nn.MeshConv, group=group), types, resolutions, hidden, num_classes)
+        self.network = Classifier(
+            partial(nn.MeshConv, group=group), types, resolutions, hidden, num_classes, "mean"
+        )
 
 
 class MeshUNet(_MeshNet):
@@ -84,7 +88,11 @@ class MeshUNet(_MeshNet):
     """
 
     def __init__(
-        self, out_fields: Any, in_fields: Any = MESH_FEATURES, widths: Sequence[int] = (8, 16, 16), group: str = "O2"
+        self,
+        out_fields: Any,
+        in_fields: Any = MESH_FEATURES,
+        widths: Sequence[int] = (8, 16, 16),
+        group: str = "O2",
     ) -> None:
         super().__init__(in_fields, group, max(len(widths), 2))
         self.out_fields = field_type(out_fields, group)
@@ -94,4 +102,9 @@ class MeshUNet(_MeshNet):
             "widths": list(widths),
             "group": str(group),
         }
-        self.network = UNet(partial(nn.MeshConv, group=group), self.in_fields, _hidden(widths, group), self.out_fields)
+        self.network = UNet(
+            partial(nn.MeshConv, group=group),
+            self.in_fields,
+            _hidden(widths, group),
+            self.out_fields,
+        )

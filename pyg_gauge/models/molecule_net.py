@@ -92,7 +92,9 @@ class MoleculeNet(torch.nn.Module):
         self._check_elements(data.z, data.pos)
         cell, pbc = getattr(data, "cell", None), getattr(data, "pbc", None)
         data = copy.copy(data)
-        data.neighbor_index, data.neighbor_shift = find_neighbors(data.pos, self.cutoff, data.batch, cell, pbc)
+        data.neighbor_index, data.neighbor_shift = find_neighbors(
+            data.pos, self.cutoff, data.batch, cell, pbc
+        )
         return data
 
     def forward(self, data: Data) -> Tensor:
@@ -114,7 +116,9 @@ class MoleculeNet(torch.nn.Module):
             return scatter(atomic, batch, 0, graphs, self.readout)
 
         def centered(values: Tensor, weights: Tensor) -> Tensor:
-            means = scatter(values * weights, batch, 0, graphs) / scatter(weights, batch, 0, graphs).clamp(min=1)
+            means = scatter(values * weights, batch, 0, graphs) / scatter(
+                weights, batch, 0, graphs
+            ).clamp(min=1)
             return values - means[batch]
 
         offsets = centered(data.pos.double(), z[:, None].double())

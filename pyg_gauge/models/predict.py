@@ -79,7 +79,9 @@ def _range_notes(model: Any, data: Data) -> tuple[str, ...]:
 def predict_labels(model: Any, path: str | Path) -> list[str]:
     """A mesh's class, or a label for each vertex in the file's own order."""
     mesh = read_mesh(path)
-    numbers = model(model.prepare(Data(pos=mesh.pos.to(next(model.parameters())), face=mesh.face))).argmax(dim=1)
+    numbers = model(
+        model.prepare(Data(pos=mesh.pos.to(next(model.parameters())), face=mesh.face))
+    ).argmax(dim=1)
     numbers = numbers[mesh.vertex_map] if isinstance(model, MeshUNet) else numbers
     classes = getattr(model, "info", {}).get("classes")
     return [classes[number] if classes else str(number) for number in numbers.tolist()]

@@ -14,7 +14,9 @@ from .molecule_net import MoleculeNet
 
 FORMAT_VERSION = 1
 # Loading builds one of these and nothing else, so a model's author runs no code of theirs.
-ARCHITECTURES: dict[str, Any] = {cls.__name__: cls for cls in (MoleculeNet, IcoClassifier, IcoUNet, MeshClassifier, MeshUNet)}
+ARCHITECTURES: dict[str, Any] = {
+    cls.__name__: cls for cls in (MoleculeNet, IcoClassifier, IcoUNet, MeshClassifier, MeshUNet)
+}
 _DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}
 
 

@@ -47,7 +47,7 @@ def _as_text(cell: Any) -> Any:
 
 
 def write_predictions(model: Any, sources: Iterable[str], stream: TextIO) -> int:
-    """Write CSV to ``stream``, and return how many inputs failed. Those keep a row, with no value."""
+    """Write CSV to ``stream``, and return the number of failures. Each keeps a row, empty."""
     if not isinstance(model, MoleculeNet | MeshClassifier | MeshUNet):
         raise ValueError(f"{type(model).__name__} reads no files. Call it from Python.")
     rows = _molecule_rows if isinstance(model, MoleculeNet) else _mesh_rows

@@ -36,17 +36,26 @@ class ContinuousKernel(SurfaceKernel):
 
     def encode(self, edges: SurfaceEdges) -> Tensor:
         place, apart, degree = edges.distance.clamp(0, 1), edges.distance > 0, self.radial - 1
-        bernstein = [math.comb(degree, k) * place**k * (1 - place) ** (degree - k) for k in range(self.radial)]
+        bernstein = [
+            math.comb(degree, k) * place**k * (1 - place) ** (degree - k)
+            for k in range(self.radial)
+        ]
         columns = [edges.weight * ~apart, *(edges.weight * apart * each for each in bernstein)]
         for irrep in self._outputs:
             columns += self._columns(irrep, edges.direction, None, edges.is_singular(1))
         for irrep in self._inputs:
             flip = edges.flip if self.group.reflections else None
-            columns += self._columns(irrep, edges.turn - edges.direction, flip, edges.is_singular(0))
+            columns += self._columns(
+                irrep, edges.turn - edges.direction, flip, edges.is_singular(0)
+            )
         return torch.stack(columns, dim=1)
 
-    def _columns(self, irrep: Irrep, angle: Tensor, flip: Tensor | None, singular: Tensor) -> list[Tensor]:
-        matrices = self.group.irrep_matrices(irrep, angle, torch.zeros_like(angle) if flip is None else flip)
+    def _columns(
+        self, irrep: Irrep, angle: Tensor, flip: Tensor | None, singular: Tensor
+    ) -> list[Tensor]:
+        matrices = self.group.irrep_matrices(
+            irrep, angle, torch.zeros_like(angle) if flip is None else flip
+        )
         matrices = matrices * ~singular[:, None, None] if irrep.degree else matrices
         return list((matrices[:, :, 0] if flip is None else matrices.flatten(1)).unbind(1))
 
@@ -61,7 +70,9 @@ class ContinuousKernel(SurfaceKernel):
         return -1 if m < n else 1, start + (m != n)
 
     def _matrices(self, irrep: Irrep, inward: bool, code: Tensor) -> Tensor:
-        entries = [self._entry(irrep, inward, m, n) for m in range(irrep.dim) for n in range(irrep.dim)]
+        entries = [
+            self._entry(irrep, inward, m, n) for m in range(irrep.dim) for n in range(irrep.dim)
+        ]
         values = torch.stack([sign * code[:, column] for sign, column in entries], dim=1)
         return values.unflatten(1, (irrep.dim, irrep.dim))
 
@@ -81,7 +92,9 @@ class ContinuousKernel(SurfaceKernel):
         if ring == 0:
             return self.group.intertwiners(source, target)
         # Only the mirror along a direction, if there is one, leaves that direction alone.
-        return self.group.commuting_maps(source, target, torch.zeros(1), torch.tensor([self.group.reflections]))
+        return self.group.commuting_maps(
+            source, target, torch.zeros(1), torch.tensor([self.group.reflections])
+        )
 
     def _entries(
         self, ring: int, source: Irrep, target: Irrep, matrix: Tensor
@@ -89,7 +102,10 @@ class ContinuousKernel(SurfaceKernel):
         for m, n in itertools.product(range(target.dim), range(source.dim)):
             terms = []
             for p, q in matrix.nonzero().tolist():
-                (a, outer), (b, inner) = self._entry(target, False, m, p), self._entry(source, True, q, n)
+                (a, outer), (b, inner) = (
+                    self._entry(target, False, m, p),
+                    self._entry(source, True, q, n),
+                )
                 slots = self._guard(ring), Slot(3, 0, outer), Slot(4, 0, inner)
                 terms.append(Term(a * b * round(float(matrix[p, q]), 14), slots))
             yield m, n, tuple(terms)
@@ -98,4 +114,7 @@ class ContinuousKernel(SurfaceKernel):
         return Slot(2, 0, ring)
 
     def _scalar_operands(self) -> tuple[Operand, ...]:
-        return tuple(Operand.scalars(name, Index.EDGE, self._starts[-1]) for name in ("rings", "outward", "inward"))
+        return tuple(
+            Operand.scalars(name, Index.EDGE, self._starts[-1])
+            for name in ("rings", "outward", "inward")
+        )

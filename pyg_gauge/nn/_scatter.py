@@ -33,7 +33,7 @@ class _Segments(torch.autograd.Function):
 
 
 def _sort(index: Tensor, size: int) -> tuple[Tensor | None, Tensor]:
-    """The order that sorts ``index``, if it is not known to be sorted, and where each run starts."""
+    """The order that sorts ``index``, unless it is known to be sorted, and each run's start."""
     ordered, order = index.sort(stable=True)
     valid = (index >= 0) & (index < size)
     if not index.is_cpu:

@@ -16,7 +16,9 @@ def read_edges(edge_geom: Tensor, edge_index: Tensor, group: PlanarGroup) -> Sur
 
     def advice(edge: int) -> str:
         other = group_from_code(float(edges.group[edge]))
-        return f"It is for {other}: build the layer with group='{other}', or a geometry for {group}."
+        return (
+            f"It is for {other}: build the layer with group='{other}', or a geometry for {group}."
+        )
 
     if group.rotations:
         suitable = edges.group == group_code(group)

@@ -83,7 +83,9 @@ class SurfaceKernel(torch.nn.Module):
                             couplings.append(Coupling(len(blocks), slots, scalars, guard))
                         blocks.append(Block(rows, count, 1.0))
                         self.solutions.append(Solution(ring, Slot(0, a, i), Slot(1, b, j), matrix))
-                        fan_in[Slot(1, b, j)] += rows * mass * int(matrix.count_nonzero()) / irrep_out.dim
+                        fan_in[Slot(1, b, j)] += (
+                            rows * mass * int(matrix.count_nonzero()) / irrep_out.dim
+                        )
         for b, (_, field) in enumerate(target.runs):
             if all(slot.segment != b for slot in fan_in):
                 raise ValueError(

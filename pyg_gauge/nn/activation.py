@@ -53,7 +53,10 @@ class Activation(torch.nn.Module):
         gated = self._gate(self.product, torch.cat(rotating, dim=-1))
         pieces = list(gated.split([part.size(-1) for part in rotating], dim=-1))
         return torch.cat(
-            [self.act(p) if f.is_permutation else pieces.pop(0) for p, (_, f) in zip(parts, runs, strict=True)],
+            [
+                self.act(p) if f.is_permutation else pieces.pop(0)
+                for p, (_, f) in zip(parts, runs, strict=True)
+            ],
             dim=-1,
         )
 

@@ -29,7 +29,11 @@ class BatchNorm(torch.nn.Module):
     running_var: Tensor
 
     def __init__(
-        self, fields: Any, group: Group | str | None = None, eps: float = 1e-5, momentum: float = 0.1
+        self,
+        fields: Any,
+        group: Group | str | None = None,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
     ) -> None:
         super().__init__()
         self.fields, self.eps, self.momentum = field_type(fields, group), eps, momentum
@@ -57,19 +61,24 @@ class BatchNorm(torch.nn.Module):
         if self.training and rows.size(0) > 0:
             means, variances = _moments(rows)
             mean = self._per_field(means) * self.centered
-            var = self._per_field(variances + (means - mean[self.owner]).square())
+            var = self._per_field(variances + (means - self._spread(mean)).square())
             with torch.no_grad():
                 self.running_mean.lerp_(mean, self.momentum)
                 self.running_var.lerp_(var, self.momentum)
         scale = self.weight * (var + self.eps).rsqrt()
-        shift = (-mean * scale)[self.owner]
+        shift = self._spread(-mean * scale)
         shift = shift if self.bias is None else shift + self.bias()
         if torch.compiler.is_compiling():
-            return torch.addcmul(shift, rows, scale[self.owner]).view(x.shape)
+            return torch.addcmul(shift, rows, self._spread(scale)).view(x.shape)
         # With a mean of 0 and a variance of 1, torch's own op is a fast scale and shift.
         zero = torch.zeros_like(self.owner, dtype=rows.dtype)
-        out = torch.batch_norm(rows, scale[self.owner], shift, zero, zero + 0.5, False, 0.0, 0.5, False)
+        out = torch.batch_norm(
+            rows, self._spread(scale), shift, zero, zero + 0.5, False, 0.0, 0.5, False
+        )
         return out.view(x.shape)
+
+    def _spread(self, values: Tensor) -> Tensor:
+        return values.index_select(0, self.owner)
 
     def _per_field(self, values: Tensor) -> Tensor:
         return values.new_zeros(self.dims.shape).index_add(0, self.owner, values) / self.dims

@@ -33,7 +33,11 @@ class FusedMessagePassing(MessagePassing):
     rotates = True
 
     def __init__(
-        self, path: Path = "auto", aggr: Any = "sum", torch_scatter: bool | None = None, **kwargs: Any
+        self,
+        path: Path = "auto",
+        aggr: Any = "sum",
+        torch_scatter: bool | None = None,
+        **kwargs: Any,
     ) -> None:
         if torch_scatter:
             require("torch_scatter", extra="scatter")
@@ -86,9 +90,7 @@ class FusedMessagePassing(MessagePassing):
         """The sum of ``message()`` at each receiver. Senders are in row 0 of ``edge_index``."""
         raise NotImplementedError
 
-    def aggregate(
-        self, inputs: Tensor, index: Tensor, edge_index: Tensor, dim_size: int
-    ) -> Tensor:
+    def aggregate(self, inputs: Tensor, index: Tensor, edge_index: Tensor, dim_size: int) -> Tensor:
         wanted = _scatter.INSTALLED if self.torch_scatter is None else self.torch_scatter
         # Compilers and function transforms cannot see into its ops.
         traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()

@@ -47,7 +47,9 @@ class GaugeConv(SurfaceConv):
         **kwargs: Any,
     ) -> None:
         if not (rotations := planar_group(group).rotations):
-            raise ValueError(f"GaugeConv needs a finite group, such as 'C4'. For {group}, use MeshConv.")
+            raise ValueError(
+                f"GaugeConv needs a finite group, such as 'C4'. For {group}, use MeshConv."
+            )
         super().__init__(in_fields, out_fields, group, edge_dim, path, **kwargs)
         self.directions = directions or next(n for n in (8, 6, rotations) if n % rotations == 0)
         neighbors = stencil(self.group, self.directions)

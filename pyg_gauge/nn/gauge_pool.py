@@ -50,11 +50,18 @@ class GaugePool(FusedMessagePassing):
             raise ValueError(f"aggr={aggr!r} is not equivariant on {self.fields}. Use 'mean'.")
         self._basis = IrrepBasis(self.fields)
         self._irreps = sorted({irrep for *_, irrep in self.fields.placed_irreps()})
-        self._starts = [sum(i.dim**2 for i in self._irreps[:n]) for n in range(len(self._irreps) + 1)]
+        self._starts = [
+            sum(i.dim**2 for i in self._irreps[:n]) for n in range(len(self._irreps) + 1)
+        ]
         self._form = self._describe()
 
     def forward(
-        self, x: Features, edge_index: Tensor, edge_geom: Tensor, edge_attr: None = None, size: Size = None
+        self,
+        x: Features,
+        edge_index: Tensor,
+        edge_geom: Tensor,
+        edge_attr: None = None,
+        size: Size = None,
     ) -> Tensor:
         x, edge_index, count = self.resolve(x, edge_index, size)
         self.fields.check(x)
@@ -63,7 +70,10 @@ class GaugePool(FusedMessagePassing):
         dtype = torch.promote_types(x.dtype, torch.float32)
         key = "transport", self.group, tuple(self._irreps), self.aggr, self.flow, dtype
         transport = derived(
-            edge_index, key, lambda: self._transport(edge_index, edge_geom.to(dtype), count), edge_geom
+            edge_index,
+            key,
+            lambda: self._transport(edge_index, edge_geom.to(dtype), count),
+            edge_geom,
         )
         return self.gather(x, edge_index, count, transport=transport)
 
@@ -78,7 +88,9 @@ class GaugePool(FusedMessagePassing):
             return torch.cat(entries, dim=1)
         # An index out of range is reported when the messages are sent.
         receiver = edge_index[int(self.flow == "source_to_target")].clamp(0, count - 1)
-        share = edges.weight / scatter(edges.weight, receiver, dim_size=count)[receiver].clamp(min=1e-30)
+        share = edges.weight / scatter(edges.weight, receiver, dim_size=count)[receiver].clamp(
+            min=1e-30
+        )
         return torch.cat(entries, dim=1) * share[:, None]
 
     def message(self, x_j: Tensor, transport: Tensor) -> Tensor:
@@ -95,21 +107,36 @@ class GaugePool(FusedMessagePassing):
         if self.aggr != "max":
             return contract(self._form, [x, None, transport], edge_index, receivers=receivers)
         # The kernel transports into a row of slots for each receiver, and torch takes the maximum.
-        edges, slots, width = derived(edge_index, ("slots", receivers), lambda: _slots(edge_index, receivers))
-        moved = contract(self._form, [x, None, transport[edges]], slots, receivers=receivers * width)
+        edges, slots, width = derived(
+            edge_index, ("slots", receivers), lambda: _slots(edge_index, receivers)
+        )
+        moved = contract(
+            self._form, [x, None, transport[edges]], slots, receivers=receivers * width
+        )
         image = moved.view(-1, receivers, width, self.fields.dim).movedim(-1, 1)
         out = torch.nn.functional.max_pool2d(image, (1, width))  # far quicker than amax
         return out.movedim(1, -1).reshape(*x.shape[:-2], receivers, self.fields.dim)
 
     def why_no_kernel(self) -> str | None:
-        return "A compiled maximum has no kernel" if self.aggr == "max" and torch.compiler.is_compiling() else None
+        return (
+            "A compiled maximum has no kernel"
+            if self.aggr == "max" and torch.compiler.is_compiling()
+            else None
+        )
 
     def _describe(self) -> EdgeProduct:
         paths = []
         for run, count, first, irrep in self.fields.placed_irreps():
             start, dim = self._starts[self._irreps.index(irrep)], irrep.dim
             terms = tuple(
-                Term(1.0, (Slot(0, run, first + n), Slot(1, run, first + m), Slot(2, 0, start + m * dim + n)))
+                Term(
+                    1.0,
+                    (
+                        Slot(0, run, first + n),
+                        Slot(1, run, first + m),
+                        Slot(2, 0, start + m * dim + n),
+                    ),
+                )
                 for m in range(dim)
                 for n in range(dim)
             )

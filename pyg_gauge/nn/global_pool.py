@@ -23,7 +23,11 @@ class GlobalPool(torch.nn.Module):
     """
 
     def __init__(
-        self, fields: Any, group: Group | str | None = None, aggr: Any = "mean", orientation: str = "max"
+        self,
+        fields: Any,
+        group: Group | str | None = None,
+        aggr: Any = "mean",
+        orientation: str = "max",
     ) -> None:
         super().__init__()
         self.orientation = OrientationPool(fields, group, orientation)

@@ -19,7 +19,9 @@ class IrrepBasis:
         """Where a row holds the ``dim`` components from ``start`` on, of each field of a run."""
         offset = sum(count * field.dim for count, field in self.fields.runs[:run])
         count, field = self.fields.runs[run]
-        return (offset + start + field.dim * torch.arange(count)[:, None] + torch.arange(dim)).flatten()
+        return (
+            offset + start + field.dim * torch.arange(count)[:, None] + torch.arange(dim)
+        ).flatten()
 
     def decompose(self, x: Tensor, action: Action) -> Tensor:
         """Change to irreps, then multiply each by ``action(irrep)``, a matrix for each row."""

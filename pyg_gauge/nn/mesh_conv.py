@@ -42,7 +42,11 @@ class MeshConv(SurfaceConv):
         **kwargs: Any,
     ) -> None:
         if planar_group(group).rotations or radial < 1:
-            raise ValueError(f"MeshConv needs 'SO2' or 'O2', and radial >= 1; got {group} and {radial}")
+            raise ValueError(
+                f"MeshConv needs 'SO2' or 'O2', and radial >= 1; got {group} and {radial}"
+            )
         super().__init__(in_fields, out_fields, group, edge_dim, path, **kwargs)
-        kernel = ContinuousKernel(self.group, radial, self.in_fields, self.out_fields, bool(edge_dim))
+        kernel = ContinuousKernel(
+            self.group, radial, self.in_fields, self.out_fields, bool(edge_dim)
+        )
         self._build(kernel, kernel.layout, bias)

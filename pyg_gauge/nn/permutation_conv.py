@@ -54,8 +54,13 @@ class PermutationConv(FusedMessagePassing):
         self.edge = Linear(edge_dim, in_channels) if edge_dim else None
         self.root = Linear(in_channels, out_channels, bias=False)
         self.neighbors = Linear(aggregate_width(self.aggr_module, in_channels), out_channels)
-        ends = (Operand(name, end, (Segment(in_channels),)) for name, end in (("x", Index.SENDER), ("out", Index.RECEIVER)))
-        self._form = EdgeProduct(tuple(ends), (Path(in_channels, (single(Slot(0, 0, 0), Slot(1, 0, 0)),)),))
+        ends = (
+            Operand(name, end, (Segment(in_channels),))
+            for name, end in (("x", Index.SENDER), ("out", Index.RECEIVER))
+        )
+        self._form = EdgeProduct(
+            tuple(ends), (Path(in_channels, (single(Slot(0, 0, 0), Slot(1, 0, 0)),)),)
+        )
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -75,7 +80,9 @@ class PermutationConv(FusedMessagePassing):
     ) -> Tensor:
         senders, edge_index, count = self.resolve(x, edge_index, size)
         if senders.size(-1) != self.in_channels:
-            raise ValueError(f"Expected features of width {self.in_channels}, got {list(senders.shape)}")
+            raise ValueError(
+                f"Expected features of width {self.in_channels}, got {list(senders.shape)}"
+            )
         given = [each for each in (edge_geom, edge_attr) if each is not None]
         features = torch.column_stack(given).to(senders.dtype) if given else None
         features = check_edge_attr(features, self.edge_dim, edge_index.size(1))

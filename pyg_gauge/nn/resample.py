@@ -40,7 +40,9 @@ class _Resampler(torch.nn.Module):
         self.fields = None if fields is None else field_type(fields, C6)
         for _, field in () if self.fields is None else self.fields.runs:
             if not field.is_trivial and field.irreps != (C6.irrep(1),):
-                raise ValueError(f"Only scalar and vector fields have a meaning on a grid, not {field.name}")
+                raise ValueError(
+                    f"Only scalar and vector fields have a meaning on a grid, not {field.name}"
+                )
         # Each channel goes with one that says whether it is known. A vector goes in 3D.
         runs = () if self.fields is None else self.fields.runs
         widths = {1, *(count * (2 * field.dim - 1) for count, field in runs)}
@@ -57,7 +59,9 @@ class _Resampler(torch.nn.Module):
             self.register_buffer("corner_edges", corner_edges(sphere), persistent=False)
 
     @classmethod
-    def from_xarray(cls, sphere: Data | int, array: Any, fields: Any = None, **options: Any) -> Self:
+    def from_xarray(
+        cls, sphere: Data | int, array: Any, fields: Any = None, **options: Any
+    ) -> Self:
         """Take the coordinates from a ``DataArray`` or ``Dataset``."""
         lat, lon = latlon.find_coordinate_names(array)
         return cls(sphere, array[lat].values, array[lon].values, fields, **options)
@@ -106,7 +110,9 @@ def _multiply(vectors: Tensor, matrices: Tensor) -> Tensor:
 def _as_tensor(values: Any) -> Tensor:
     if not isinstance(values, Tensor):
         values = np.ma.asarray(values)
-        values = torch.from_numpy(values.astype(np.result_type(values.dtype, "f4"), order="C").filled(np.nan))
+        values = torch.from_numpy(
+            values.astype(np.result_type(values.dtype, "f4"), order="C").filled(np.nan)
+        )
     return values if values.is_floating_point() else values.to(torch.get_default_dtype())
 
 
@@ -135,7 +141,8 @@ class LatLonToSphere(_Resampler):
         values = _as_tensor(self._from_labels(grid) if hasattr(grid, "coords") else grid)
         if values.shape[-2:] != (len(self.lat), len(self.lon)):
             raise ValueError(
-                f"Expected [..., channels, {len(self.lat)}, {len(self.lon)}], got {list(values.shape)}"
+                f"Expected [..., channels, {len(self.lat)}, {len(self.lon)}], "
+                f"got {list(values.shape)}"
             )
         rows = (values if values.dim() > 2 else values[None]).flatten(-2).mT
         out = self._resample(rows, to_sphere=True)
@@ -144,7 +151,9 @@ class LatLonToSphere(_Resampler):
     def _from_labels(self, array: Any) -> np.ndarray:
         lat, lon = latlon.find_coordinate_names(array)
         for name, expected in ((lat, self.lat), (lon, self.lon)):
-            if array[name].shape != expected.shape or not np.allclose(array[name], expected, atol=1e-4):
+            if array[name].shape != expected.shape or not np.allclose(
+                array[name], expected, atol=1e-4
+            ):
                 raise ValueError(f"The array's '{name}' is not the one this module was built for")
         if hasattr(array, "data_vars"):
             names = [name for name, each in array.data_vars.items() if {lat, lon} <= set(each.dims)]
@@ -167,7 +176,9 @@ class SphereToLatLon(_Resampler):
         values = _as_tensor(x)
         if values.dim() < 2 or values.size(-2) != self.sources:
             raise ValueError(f"Expected [..., {self.sources}, channels], got {list(values.shape)}")
-        out = self._resample(values, to_sphere=False).mT.unflatten(-1, (len(self.lat), len(self.lon)))
+        out = self._resample(values, to_sphere=False).mT.unflatten(
+            -1, (len(self.lat), len(self.lon))
+        )
         return out if isinstance(x, Tensor) else out.numpy()
 
     def to_xarray(self, x: Any, names: Sequence[str], dims: Sequence[str] = ("time",)) -> Any:

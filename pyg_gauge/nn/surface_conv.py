@@ -20,18 +20,28 @@ class SurfaceConv(FusedMessagePassing):
     """What :class:`GaugeConv` and :class:`MeshConv` share: all but their space of kernels."""
 
     def __init__(
-        self, in_fields: Any, out_fields: Any, group: Group | str, edge_dim: int | None, path: Path, **kwargs: Any
+        self,
+        in_fields: Any,
+        out_fields: Any,
+        group: Group | str,
+        edge_dim: int | None,
+        path: Path,
+        **kwargs: Any,
     ) -> None:
         super().__init__(path, **kwargs)
         self.group, self.edge_dim = planar_group(group), edge_dim
-        self.in_fields, self.out_fields = (field_type(f, self.group) for f in (in_fields, out_fields))
+        self.in_fields, self.out_fields = (
+            field_type(f, self.group) for f in (in_fields, out_fields)
+        )
         self._in_basis, self._out_basis = IrrepBasis(self.in_fields), IrrepBasis(self.out_fields)
 
     def _build(self, kernel: SurfaceKernel, code_key: str, bias: bool) -> None:
         """Layers with one ``code_key`` share what they derive from the edges."""
         self.kernel, self._code_key = kernel, f"{self.group} {code_key}"
         self.weight = torch.nn.Parameter(torch.empty(kernel.form.operands[-1].width))
-        self.edge_weight = torch.nn.Parameter(torch.empty(self.edge_dim, 1)) if self.edge_dim else None
+        self.edge_weight = (
+            torch.nn.Parameter(torch.empty(self.edge_dim, 1)) if self.edge_dim else None
+        )
         self.bias = ScalarBias.where_possible(self.out_fields, bias)
         self.reset_parameters()
 
@@ -55,7 +65,9 @@ class SurfaceConv(FusedMessagePassing):
         self.in_fields.check(senders)
         own, dtype = self.own_features(x, count), self.weight.dtype
         edge_attr = check_edge_attr(edge_attr, self.edge_dim, edge_index.size(1))
-        gate = None if edge_attr is None else 1 + edge_attr.to(dtype) @ self.edge_weight
+        gate = None
+        if edge_attr is not None and self.edge_weight is not None:
+            gate = 1 + edge_attr.to(dtype) @ self.edge_weight
         # The kernel takes a node's own term as one more edge.
         looped = own is senders and self.aggr != "mean" and self.active_path(senders) == "fused"
 
@@ -74,7 +86,9 @@ class SurfaceConv(FusedMessagePassing):
         with_loops, code, own_code = derived(edge_index, key, encode, edge_geom)
         if with_loops is not None:
             edge_index = with_loops
-            gate = None if gate is None else torch.nn.functional.pad(gate, (0, 0, 0, count), value=1.0)
+            gate = (
+                None if gate is None else torch.nn.functional.pad(gate, (0, 0, 0, count), value=1.0)
+            )
         out = self.gather(senders, edge_index, count, code=code, gate=gate)
         if own is not None and own_code is not None:
             self.in_fields.check(own)
@@ -92,8 +106,13 @@ class SurfaceConv(FusedMessagePassing):
     def ring_kernels(self) -> Tensor:
         """Each ring's ``W``, between the irreps of the two types: ``[rings, out.dim, in.dim]``."""
         shape = len(self.kernel.masses), self.out_fields.dim, self.in_fields.dim
-        kernels, blocks = self.weight.new_zeros(shape), block_views(self.weight, self.kernel.form.blocks)
-        for (ring, source, target, matrix), block in zip(self.kernel.solutions, blocks, strict=True):
+        kernels, blocks = (
+            self.weight.new_zeros(shape),
+            block_views(self.weight, self.kernel.form.blocks),
+        )
+        for (ring, source, target, matrix), block in zip(
+            self.kernel.solutions, blocks, strict=True
+        ):
             rows = self._out_basis.positions(target.segment, target.component, matrix.size(0))
             columns = self._in_basis.positions(source.segment, source.component, matrix.size(1))
             entries = block.T[:, None, :, None] * matrix.to(block)[:, None]

@@ -28,6 +28,10 @@ def _colors(x: Tensor) -> np.ndarray:
     return (x[..., 0] if x.size(-1) == 1 else x.norm(dim=-1)).numpy()
 
 
+def _new_axes() -> Any:
+    return Figure(figsize=(4.8, 4), dpi=130, layout="constrained").subplots()
+
+
 def _arrow_scale(x: Tensor, per_unit: float) -> float:
     return float(np.nanquantile(_colors(x), 0.95)) * per_unit or 1.0
 
@@ -55,7 +59,7 @@ def plot_globe(
     screen, pos, face = np.stack([east, north], axis=1), sphere.pos.numpy(), sphere.face.T.numpy()
     colors, points, depth = _colors(x), pos @ screen, pos @ up
     shown = (depth[face].mean(axis=1) > 0) & np.isfinite(colors[face]).all(axis=1)
-    target = Figure(figsize=(4.8, 4), dpi=130, layout="constrained").subplots() if axes is None else axes
+    target = _new_axes() if axes is None else axes
     mesh = target.tripcolor(*points.T, face[shown], colors, shading="gouraud", **style)
     if x.size(1) == 2:
         step = 2 ** max(level - 3, 0)
@@ -63,7 +67,9 @@ def plot_globe(
         nodes = nodes[depth[nodes] > 0.1]
         arrows = vectors_to_3d(x, sphere).numpy()[nodes] @ screen
         scale = _arrow_scale(x, 8)
-        target.quiver(*points[nodes].T, *arrows.T, color="white", scale=scale, scale_units="xy", pivot="mid")
+        target.quiver(
+            *points[nodes].T, *arrows.T, color="white", scale=scale, scale_units="xy", pivot="mid"
+        )
     target.set(aspect="equal", xlim=(-1.02, 1.02), ylim=(-1.02, 1.02))
     target.set_axis_off()
     if axes is None:
@@ -116,10 +122,12 @@ def plot_mesh(
     view /= np.linalg.norm(view, axis=0)
     points, depth = (pos @ view)[:, :2], pos @ view[:, 2]
     triangles = triangles[depth[triangles].mean(axis=1).argsort()]  # the nearest are painted last
-    faces = PolyCollection(list(points[triangles]), array=_colors(x)[triangles].mean(axis=1), **style)
+    faces = PolyCollection(
+        list(points[triangles]), array=_colors(x)[triangles].mean(axis=1), **style
+    )
     light = 0.45 + 0.55 * np.abs(corners(pos, triangles).normals @ view[:, 2:])
     shaded = faces.to_rgba(np.asarray(faces.get_array()))[:, :3] * light.clip(max=1)
-    target = Figure(figsize=(4.8, 4), dpi=130, layout="constrained").subplots() if axes is None else axes
+    target = _new_axes() if axes is None else axes
     target.add_collection(PolyCollection(list(points[triangles]), color=shaded, linewidth=0.2))
     if x.size(1) == 2:
         # The nearest vertex in each square of the picture is one that is not hidden.
@@ -127,7 +135,9 @@ def plot_mesh(
         shown = nearest[np.unique(points[nearest] // size, axis=0, return_index=True)[1]]
         arrows = vectors_to_3d(x, mesh).numpy()[shown] @ view[:, :2]
         scale = _arrow_scale(x, 0.8 / size)
-        target.quiver(*points[shown].T, *arrows.T, color="white", scale=scale, scale_units="xy", pivot="mid")
+        target.quiver(
+            *points[shown].T, *arrows.T, color="white", scale=scale, scale_units="xy", pivot="mid"
+        )
     target.set(aspect="equal")
     target.autoscale()
     target.set_axis_off()

@@ -16,8 +16,14 @@ from ._compare import compare, declared, prepare, seeded_float64, to_float64
 class _Trial:
     """A float64 copy of a function, with its input and output and the surfaces they lie on."""
 
-    def __init__(self, function: Any, x: Tensor, surface: Data, in_fields: Any, out_fields: Any) -> None:
-        self.group, self.x, self.surface = group_of(surface.edge_geom), to_float64(x), to_float64(surface)
+    def __init__(
+        self, function: Any, x: Tensor, surface: Data, in_fields: Any, out_fields: Any
+    ) -> None:
+        self.group, self.x, self.surface = (
+            group_of(surface.edge_geom),
+            to_float64(x),
+            to_float64(surface),
+        )
         self._function, self._call = function, prepare(function)
         self.levels = [self.surface]
         if isinstance(self.surface, Hierarchy):
@@ -102,9 +108,15 @@ def assert_icosahedral_equivariant(
     with seeded_float64(seed):
         trial = _Trial(function, x, sphere, in_fields, out_fields)
         for number, rotation in enumerate(icosahedral_rotations()):
-            moved = rotate_field(trial.x, trial.in_fields, trial.levels[trial.source or 0], rotation)
+            moved = rotate_field(
+                trial.x, trial.in_fields, trial.levels[trial.source or 0], rotation
+            )
             expected = trial.out
             if trial.target is not None:
-                expected = rotate_field(expected, trial.out_fields, trial.levels[trial.target], rotation)
-            errors.append(compare(trial(moved, trial.surface), expected, tolerance, f"rotation {number}"))
+                expected = rotate_field(
+                    expected, trial.out_fields, trial.levels[trial.target], rotation
+                )
+            errors.append(
+                compare(trial(moved, trial.surface), expected, tolerance, f"rotation {number}")
+            )
     return max(errors)

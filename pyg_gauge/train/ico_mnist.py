@@ -25,9 +25,11 @@ def _fixed(digits: IcoMNIST, start: int = 0) -> Split:
 def _augmented(digits: IcoMNIST, size: int, rotation: str) -> Split:
     """A new rotation and a slight affine warp each time that a digit is drawn."""
 
+    reach = 0.05 if rotation == "random" else 0.12  # any rotation already varies the sampling
+
     def collate(positions: Tensor) -> Data:
         generator = np.random.default_rng(positions.tolist())
-        noise = torch.from_numpy(generator.uniform(-0.12, 0.12, (len(positions), 2, 3)))
+        noise = torch.from_numpy(generator.uniform(-reach, reach, (len(positions), 2, 3)))
         warps = (torch.eye(2, 3) + noise).to(digits.sphere.pos)
         rotations = draw_rotations(rotation, len(positions), generator)
         x = project(digits.images[positions], digits.sphere.pos, rotations, warps)
@@ -55,11 +57,13 @@ def ico_mnist_task(root: str | Path, rotation: str = "none", seed: int = 0, **co
         train=_augmented(digits, size, rotation),
         valid=_fixed(digits, size),
         tests=tests,
-        loss=lambda scores, batch: torch.nn.functional.cross_entropy(scores, batch.y, label_smoothing=0.1),
+        loss=lambda scores, batch: torch.nn.functional.cross_entropy(
+            scores, batch.y, label_smoothing=0.1
+        ),
         metrics=lambda scores, batch: {"accuracy": 100.0 * (scores.argmax(dim=1) == batch.y)},
         units={"accuracy": "%", "accuracy_icosahedral": "%"},
         maximize=True,
-        learning_rate=4e-3,
+        learning_rate=3e-3,
         weight_decay=0.05,
         info={"dataset": "IcoMNIST", "rotation": rotation},
     )

@@ -39,13 +39,19 @@ def _metrics(scores: Tensor, batch: Batch) -> dict[str, Tensor]:
     }
     if len(scores) == batch.num_graphs:
         return values
-    return {name: scatter(each, batch.batch, 0, batch.num_graphs, "mean") for name, each in values.items()}
+    return {
+        name: scatter(each, batch.batch, 0, batch.num_graphs, "mean")
+        for name, each in values.items()
+    }
 
 
 def _task(name: str, model: Any, parts: Sequence[Sequence[Data]], classes: list[str]) -> Task:
     def split(meshes: Sequence[Data]) -> Split:
         prepared = [model.prepare(Data(pos=mesh.pos, face=mesh.face, y=mesh.y)) for mesh in meshes]
-        return Split(len(prepared), lambda positions: Batch.from_data_list([prepared[n] for n in positions.tolist()]))
+        return Split(
+            len(prepared),
+            lambda positions: Batch.from_data_list([prepared[n] for n in positions.tolist()]),
+        )
 
     train, valid, test = map(split, parts)
     vertices = np.mean([mesh.num_nodes for mesh in parts[0]])
@@ -55,7 +61,9 @@ def _task(name: str, model: Any, parts: Sequence[Sequence[Data]], classes: list[
         train=train,
         valid=valid,
         tests={"": test},
-        loss=lambda scores, batch: torch.nn.functional.cross_entropy(scores, batch.y, label_smoothing=0.1),
+        loss=lambda scores, batch: torch.nn.functional.cross_entropy(
+            scores, batch.y, label_smoothing=0.1
+        ),
         metrics=_metrics,
         units={"loss": "nats", "accuracy": "%"},
         batch_size=int(np.clip(100_000 // vertices, 2, 16)),
@@ -67,7 +75,9 @@ def _task(name: str, model: Any, parts: Sequence[Sequence[Data]], classes: list[
 def shrec11_task(root: str | Path, seed: int = 0, **config: Any) -> Task:
     """An eighth of the training meshes validates. Only the test meshes are rotated, at random."""
     train, test = SHREC11(root), list(SHREC11(root, train=False))
-    for mesh, rotation in zip(test, draw_rotations("random", len(test), np.random.default_rng(seed)), strict=True):
+    for mesh, rotation in zip(
+        test, draw_rotations("random", len(test), np.random.default_rng(seed)), strict=True
+    ):
         mesh.pos = mesh.pos @ rotation.T
     torch.manual_seed(seed)
     model = MeshClassifier(len(train.classes), **config)

@@ -39,7 +39,9 @@ class _Molecules:
         return Data(num_graphs=len(chosen), **{k: torch.from_numpy(v) for k, v in arrays.items()})
 
     def split(self, members: Tensor, model: MoleculeNet) -> Split:
-        return Split(len(members), lambda positions: model.prepare(self.collate(members[positions])))
+        return Split(
+            len(members), lambda positions: model.prepare(self.collate(members[positions]))
+        )
 
 
 def fit_reference(model: MoleculeNet, train: Data) -> float:

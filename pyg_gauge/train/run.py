@@ -20,7 +20,14 @@ from .module import TaskModule
 from .task import Task, evaluate
 
 
-def fit(task: Task, minutes: float, out: str | Path | None = None, seed: int = 0, devices: int = 1, nodes: int = 1) -> dict[str, Any]:
+def fit(
+    task: Task,
+    minutes: float,
+    out: str | Path | None = None,
+    seed: int = 0,
+    devices: int = 1,
+    nodes: int = 1,
+) -> dict[str, Any]:
     """Train for ``minutes``, keep the weights that validate best, and test them once.
 
     The run folder ``out`` gets the model, ``metrics.json`` and ``learning_curve.png``. The same
@@ -31,7 +38,9 @@ def fit(task: Task, minutes: float, out: str | Path | None = None, seed: int = 0
     Lightning starts the other processes of a machine by running this program again.
     """
     if min(devices, nodes) < 1 or min(task.batch_size, task.train.size) % (devices * nodes):
-        raise ValueError(f"A batch of {task.batch_size} does not split over {devices * nodes} devices")
+        raise ValueError(
+            f"A batch of {task.batch_size} does not split over {devices * nodes} devices"
+        )
     if not 0 < minutes < math.inf:
         raise ValueError(f"The time budget must be a positive number of minutes, got {minutes}")
     settings = {

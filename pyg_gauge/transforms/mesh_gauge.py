@@ -30,14 +30,18 @@ class MeshGauge(BaseTransform):
         if data.pos is None or data.face is None:
             raise ValueError("MeshGauge needs a mesh, in 'data.pos' and 'data.face'")
         if stale := edge_feature_keys(data):
-            raise ValueError(f"MeshGauge makes new edges, which {stale} would not match. Add them afterwards.")
+            raise ValueError(
+                f"MeshGauge makes new edges, which {stale} would not match. Add them afterwards."
+            )
         if self.features and data.x is not None:
             raise ValueError("features=True would overwrite 'data.x'")
         surface = mesh_gauge(data.pos, data.face, self.radius, self.depth)
-        out = surface.update({key: value for key, value in data.items() if key not in surface or key == "pos"})
+        out = surface.update(
+            {key: value for key, value in data.items() if key not in surface or key == "pos"}
+        )
         if self.features:
             out.x = mesh_features(out)
         return out
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(radius={self.radius}, depth={self.depth}, features={self.features})"
+        return f"MeshGauge(radius={self.radius}, depth={self.depth}, features={self.features})"

@@ -23,7 +23,9 @@ class RadiusGraph(BaseTransform):
         torch_cluster: See :func:`~pyg_gauge.geometry.find_neighbors`.
     """
 
-    def __init__(self, r: float, allow_coincident: bool = False, torch_cluster: bool | None = None) -> None:
+    def __init__(
+        self, r: float, allow_coincident: bool = False, torch_cluster: bool | None = None
+    ) -> None:
         self.r, self.allow_coincident, self.torch_cluster = r, allow_coincident, torch_cluster
 
     def forward(self, data: Data) -> Data:

@@ -33,7 +33,11 @@ def digits(tmp_path, monkeypatch):
 
 def test_the_top_right_of_an_image_lands_at_positive_x_and_y(digits):
     data = IcoMNIST(digits)[0]
-    assert (data.x.shape, data.y.tolist(), float(data.x.max())) == ((2562, 1), [0], pytest.approx(1))
+    assert (data.x.shape, data.y.tolist(), float(data.x.max())) == (
+        (2562, 1),
+        [0],
+        pytest.approx(1),
+    )
     assert (data.pos[data.x[:, 0] > 0.9] > -0.03).all()
 
 
@@ -41,7 +45,9 @@ def test_rotations(digits):
     plain, turned = IcoMNIST(digits), IcoMNIST(digits, rotation="icosahedral")
     expected = geometry.rotate_field(plain[3].x, "scalar", plain.sphere, turned.rotations[3])
     assert_close(turned[3].x, expected, atol=1e-4, rtol=0)
-    first, again, test = (IcoMNIST(digits, train, "random").rotations for train in (True, True, False))
+    first, again, test = (
+        IcoMNIST(digits, train, "random").rotations for train in (True, True, False)
+    )
     assert torch.equal(first, again)
     assert len(torch.cat([first, test]).unique(dim=0)) == 192
 
@@ -69,6 +75,8 @@ def test_unpacked_and_damaged_files(digits):
 
 
 def test_command(digits, tmp_path):
-    assert main(["train", "ico-mnist", "--minutes=0.05", f"--root={digits}", f"--out={tmp_path}"]) == 0
+    assert (
+        main(["train", "ico-mnist", "--minutes=0.05", f"--root={digits}", f"--out={tmp_path}"]) == 0
+    )
     test = json.loads((tmp_path / "metrics.json").read_text())["test"]
     assert test["accuracy"] == test["accuracy_icosahedral"]

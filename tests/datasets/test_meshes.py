@@ -34,7 +34,9 @@ v 8 8 8
 
 
 def export(mesh, kind):
-    content = trimesh.Trimesh(mesh.pos.numpy(), mesh.face.T.numpy(), process=False).export(file_type=kind)
+    content = trimesh.Trimesh(mesh.pos.numpy(), mesh.face.T.numpy(), process=False).export(
+        file_type=kind
+    )
     return content.encode() if isinstance(content, str) else content
 
 
@@ -103,7 +105,9 @@ def train_and_predict(task, mesh, out, capsys):
 def test_class_labels(shapes, tmp_path, capsys):
     dataset = MeshFolder(shapes)
     assert (dataset.classes, dataset.splits[:2]) == (["=ball", "potato"], ["test", "train"])
-    header, row = train_and_predict(["meshes", str(shapes)], dataset.paths[0], tmp_path / "run", capsys)
+    header, row = train_and_predict(
+        ["meshes", str(shapes)], dataset.paths[0], tmp_path / "run", capsys
+    )
     assert header == ["input", "label"]
     assert row[1] in ("'=ball", "potato")
 
@@ -115,7 +119,9 @@ def test_vertex_labels_come_back_in_the_files_order(shapes, tmp_path, capsys):
     soup.write_bytes(export(mesh, "stl"))
     _, *rows = train_and_predict(["meshes", str(shapes)], soup, tmp_path / "run", capsys)
     assert [int(row[1]) for row in rows] == list(range(240))
-    assert len(set(zip(mesh.face.T.flatten().tolist(), (row[2] for row in rows), strict=True))) == 42
+    assert (
+        len(set(zip(mesh.face.T.flatten().tolist(), (row[2] for row in rows), strict=True))) == 42
+    )
 
 
 def test_shrec11_is_downloaded_and_trains(shapes, tmp_path, capsys, monkeypatch):

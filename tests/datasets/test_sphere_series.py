@@ -25,7 +25,9 @@ def path(tmp_path):
 
 
 def test_lead_masks_and_normalization(path):
-    series = SphereSeries(path, 3, ["t", "q"], [("u", "v")], 2, slice(2, None), latitude=True, north=True)
+    series = SphereSeries(
+        path, 3, ["t", "q"], [("u", "v")], 2, slice(2, None), latitude=True, north=True
+    )
     assert len(series) == 2
     assert str(series.in_fields) == "1xscalar+2xscalar+1xvector+1xscalar+1xvector"
     data = series[1]

@@ -13,7 +13,9 @@ pytestmark = pytest.mark.usefixtures("float64")
 
 
 def holonomy(surface, loop):
-    moved = geometry.parallel_transport(torch.tensor([1.0, 0.0]), "vector", surface, [*loop, loop[0]])
+    moved = geometry.parallel_transport(
+        torch.tensor([1.0, 0.0]), "vector", surface, [*loop, loop[0]]
+    )
     return math.atan2(moved[1], moved[0])
 
 
@@ -21,8 +23,12 @@ def test_holonomy_approaches_the_enclosed_area():
     errors = []
     for level in (3, 5):
         surface = MeshGauge()(meshes.sphere(level))
-        inside = surface.face[:, (surface.pos[surface.face] @ torch.tensor([0.6, 0, 0.8]) > 0.7).all(0)]
-        sides = set(zip(inside.flatten().tolist(), inside.roll(-1, 0).flatten().tolist(), strict=True))
+        inside = surface.face[
+            :, (surface.pos[surface.face] @ torch.tensor([0.6, 0, 0.8]) > 0.7).all(0)
+        ]
+        sides = set(
+            zip(inside.flatten().tolist(), inside.roll(-1, 0).flatten().tolist(), strict=True)
+        )
         following = {a: b for a, b in sides if (b, a) not in sides}
         loop = [next(iter(following))]
         while len(loop) < len(following):
@@ -37,18 +43,33 @@ def test_a_plane_is_flat_and_its_log_map_exact(radius):
     surface = MeshGauge(radius)(meshes.plane())
     assert holonomy(surface, [0, 1, 2, 9, 16, 15, 14, 7]) == pytest.approx(0, abs=1e-12)
     edges, (sender, receiver) = geometry.SurfaceEdges.unpack(surface.edge_geom), surface.edge_index
-    chords = torch.einsum("eij,ej->ei", surface.frame[receiver], surface.pos[sender] - surface.pos[receiver])
-    assert_close(torch.stack([edges.direction.cos(), edges.direction.sin()], 1), chords / chords.norm(dim=1, keepdim=True))
+    chords = torch.einsum(
+        "eij,ej->ei", surface.frame[receiver], surface.pos[sender] - surface.pos[receiver]
+    )
+    assert_close(
+        torch.stack([edges.direction.cos(), edges.direction.sin()], 1),
+        chords / chords.norm(dim=1, keepdim=True),
+    )
     if radius:
         assert_close(edges.distance, (chords.norm(dim=1) / radius).clamp(max=1))
-        assert (edges.weight > 0).sum() == (torch.cdist(surface.pos, surface.pos) < radius).sum() - 49
+        assert (edges.weight > 0).sum() == (
+            torch.cdist(surface.pos, surface.pos) < radius
+        ).sum() - 49
 
 
 def test_a_radius_is_measured_along_the_surface():
     surface = MeshGauge(0.8)(meshes.tube(0.3, 13, 48))
-    edges, (sender, receiver) = geometry.SurfaceEdges.unpack(surface.edge_geom), surface.pos[surface.edge_index]
+    edges, (sender, receiver) = (
+        geometry.SurfaceEdges.unpack(surface.edge_geom),
+        surface.pos[surface.edge_index],
+    )
     around = 0.3 * ((sender[:, :2] * receiver[:, :2]).sum(1) / 0.09).clamp(-1, 1).acos()
-    assert_close(0.8 * edges.distance, torch.hypot(around, sender[:, 2] - receiver[:, 2]).clamp(max=0.8), atol=0.01, rtol=0)
+    assert_close(
+        0.8 * edges.distance,
+        torch.hypot(around, sender[:, 2] - receiver[:, 2]).clamp(max=0.8),
+        atol=0.01,
+        rtol=0,
+    )
 
 
 @pytest.mark.parametrize("name", meshes.awkward())
@@ -69,13 +90,17 @@ def test_winding_is_kept_or_repaired():
     clean = MeshGauge()(mesh)
     assert ((torch.linalg.cross(*clean.frame.unbind(1)) * mesh.pos).sum(1) > 0).all()
     for share, sign in ((0.3, 1), (0.7, -1)):
-        mixed = Data(pos=mesh.pos, face=torch.where(torch.rand(320) < share, mesh.face.flip(0), mesh.face))
+        mixed = Data(
+            pos=mesh.pos, face=torch.where(torch.rand(320) < share, mesh.face.flip(0), mesh.face)
+        )
         assert_close(MeshGauge()(mixed).frame, clean.frame * torch.tensor([[1], [sign]]))
 
 
 def test_around_a_mobius_strip_a_frame_comes_back_mirrored():
     loop = [*range(14, 28), *range(28, 42)][:15]
-    moved = geometry.parallel_transport(torch.eye(2), "vector", MeshGauge()(meshes.mobius()), [*loop, 14])
+    moved = geometry.parallel_transport(
+        torch.eye(2), "vector", MeshGauge()(meshes.mobius()), [*loop, 14]
+    )
     assert torch.linalg.det(moved) == pytest.approx(-1)
 
 

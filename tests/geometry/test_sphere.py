@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch
 
 from pyg_gauge import geometry
-from pyg_gauge.groups import field_type, planar_group
+from pyg_gauge.groups import planar_group
 
 pytestmark = pytest.mark.usefixtures("float64")
 C6 = planar_group("C6")
@@ -47,7 +47,9 @@ def test_rotations_form_a_group_and_move_vectors_exactly():
     field = geometry.vectors_from_3d(sphere.pos @ matrix.T, sphere)
     for rotation in rotations:
         expected = geometry.vectors_from_3d(sphere.pos @ (rotation @ matrix @ rotation.T).T, sphere)
-        assert_close(geometry.rotate_field(field, "vector", sphere, rotation)[smooth], expected[smooth])
+        assert_close(
+            geometry.rotate_field(field, "vector", sphere, rotation)[smooth], expected[smooth]
+        )
     with pytest.raises(ValueError, match="none of the 60"):
         geometry.rotate_field(field, "vector", sphere, torch.eye(3).roll(1, 0))
 
@@ -56,7 +58,9 @@ def test_rotations_form_a_group_and_move_vectors_exactly():
 def test_a_loop_turns_a_vector_only_around_a_corner(center, degrees):
     sphere = geometry.icosphere(3)
     ring = sphere.edge_index[0, sphere.edge_index[1] == center].tolist()
-    moved = geometry.parallel_transport(torch.tensor([1.0, 0.0]), "vector", sphere, [*ring, ring[0]])
+    moved = geometry.parallel_transport(
+        torch.tensor([1.0, 0.0]), "vector", sphere, [*ring, ring[0]]
+    )
     assert math.degrees(math.atan2(moved[1], moved[0])) == pytest.approx(degrees, abs=1e-9)
     with pytest.raises(ValueError, match="corner"):
         geometry.parallel_transport(moved, "vector", sphere, [0, 640])
@@ -85,7 +89,9 @@ def test_hierarchies_batch():
         sender, receiver = batch.down(k).edge_index
         assert torch.equal(batch.batch_at(k)[sender], batch.batch_at(k + 1)[receiver])
         center = batch.down(k).edge_geom[:, 1] == 0
-        assert_close(batch.surface(k).pos[sender[center]], batch.surface(k + 1).pos[receiver[center]])
+        assert_close(
+            batch.surface(k).pos[sender[center]], batch.surface(k + 1).pos[receiver[center]]
+        )
     assert_close(batch[1].to_dict(), parts[1].to_dict())
 
 
@@ -105,7 +111,10 @@ def test_geometry_is_fresh_and_in_the_default_dtype():
         (lambda: geometry.grid((10**6, 10**6)), "GB of memory"),
         (lambda: geometry.grid((4, 4), "C4", "klein"), "Use D4"),
         (lambda: geometry.grid((4, 4), "C6"), "does not have the symmetry C6"),
-        (lambda: geometry.change_gauge(geometry.icosphere(0), torch.ones(12) / 2), "elements of C6"),
+        (
+            lambda: geometry.change_gauge(geometry.icosphere(0), torch.ones(12) / 2),
+            "elements of C6",
+        ),
     ],
 )
 def test_refusals(build, message):

@@ -10,7 +10,12 @@ from triton.compiler import ASTSource
 
 from pyg_gauge.kernels import use_backend
 
-POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int64: "*i64", torch.int32: "*i32"}
+POINTERS = {
+    torch.float32: "*fp32",
+    torch.float64: "*fp64",
+    torch.int64: "*i64",
+    torch.int32: "*i32",
+}
 binaries = {}
 
 

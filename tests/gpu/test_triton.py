@@ -15,7 +15,12 @@ from pyg_gauge.kernels import use_backend
 pytest.importorskip("triton")
 
 
-@pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.triton), pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(
+    params=[
+        pytest.param("cpu", marks=pytest.mark.triton),
+        pytest.param("cuda", marks=pytest.mark.cuda),
+    ]
+)
 def device(request):
     if request.param == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
         pytest.skip("beside a GPU, the interpreter runs under pytest -m triton")
@@ -30,7 +35,10 @@ def deterministic():
 
 
 @pytest.mark.parametrize("builder", BUILDERS)
-@pytest.mark.parametrize(("seed", "batch", "dtype", "tolerance"), [(0, (), torch.float64, 1e-12), (1, (2,), torch.float32, 1e-5)])
+@pytest.mark.parametrize(
+    ("seed", "batch", "dtype", "tolerance"),
+    [(0, (), torch.float64, 1e-12), (1, (2,), torch.float32, 1e-5)],
+)
 def test_forms_match_their_definition(device, builder, seed, batch, dtype, tolerance):
     case = random_case(builder, seed, batch, senders=4, receivers=5, edges=9)
     with use_backend("triton"):

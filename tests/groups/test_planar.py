@@ -31,7 +31,9 @@ def test_regular_field_moves_the_identity_to_each_element(name):
 
 
 @pytest.mark.parametrize("name", FINITE)
-@pytest.mark.parametrize("pair", [("regular", "regular"), ("vector", "regular"), ("scalar", "vector")])
+@pytest.mark.parametrize(
+    "pair", [("regular", "regular"), ("vector", "regular"), ("scalar", "vector")]
+)
 def test_solver_finds_as_many_maps_as_characters_count(name, pair):
     group = planar_group(name)
     source, target = (group.matrices(field, *group.elements()) for field in pair)

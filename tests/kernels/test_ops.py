@@ -148,7 +148,15 @@ def test_a_gradient_for_inputs_skips_the_weights(monkeypatch):
     tensors = [tensor.requires_grad_() for tensor in case.tensors]
     loss = output(case, *tensors).sum()
     asked = []
-    monkeypatch.setattr(ops, "backend_for", lambda _: lambda *a: asked.append(a[1]) or cpu.partials(*a))
+    monkeypatch.setattr(
+        ops, "backend_for", lambda _: lambda *a: asked.append(a[1]) or cpu.partials(*a)
+    )
     torch.autograd.grad(loss, tensors[0], retain_graph=True)
     loss.backward()
     assert asked == [(0,), (0, 2)]
+
+
+def test_neighbors_that_share_a_cache_line_and_high_degrees():
+    case = random_case(random_mixed_product, 0, senders=5000, receivers=5000, edges=20_000)
+    case.edge_index[:, :300] = 1024 * torch.randint(4, (2, 300))
+    assert_close(case.partials([0, 1, 4]), [expected_partials(case)[i] for i in (0, 1, 4)])

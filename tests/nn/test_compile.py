@@ -12,10 +12,14 @@ def fresh_compiler():
 
 @pytest.mark.parametrize(
     ("name", "backend"),
-    [*((name, "aot_eager") for name in LAYERS), ("TensorProductConv", "inductor"), ("IcoConv", "inductor")],
+    [
+        *((name, "aot_eager") for name in LAYERS),
+        ("TensorProductConv", "inductor"),
+        ("IcoConv", "inductor"),
+    ],
 )
-def test_one_graph_for_all_sizes(name, backend, monkeypatch):
-    monkeypatch.setattr(torch._dynamo.config, "error_on_recompile", True)
+@torch._dynamo.config.patch(error_on_recompile=True)
+def test_one_graph_for_all_sizes(name, backend):
     layer, _ = build(name)
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=backend)
     for size in range(3):
@@ -24,17 +28,27 @@ def test_one_graph_for_all_sizes(name, backend, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "layer", [nn.GaugePool("3xregular+4xscalar", aggr="max"), nn.IcoConv("11xvector", "2xregular", aggr="mean")]
+    "layer",
+    [
+        nn.GaugePool("3xregular+4xscalar", aggr="max"),
+        nn.IcoConv("11xvector", "2xregular", aggr="mean"),
+    ],
 )
 def test_other_aggregations(layer):
     sphere = geometry.icosphere(1)
     arguments = torch.randn(42, 22), sphere.edge_index, sphere.edge_geom
-    assert_same([torch.compile(layer, fullgraph=True, backend="aot_eager")(*arguments)], [layer(*arguments)], 1e-5)
+    assert_same(
+        [torch.compile(layer, fullgraph=True, backend="aot_eager")(*arguments)],
+        [layer(*arguments)],
+        1e-5,
+    )
 
 
 def test_resampling():
     grid = geometry.panorama_coordinates(8, 16)
-    layers = torch.nn.Sequential(nn.LatLonToSphere(1, *grid, "vector"), nn.SphereToLatLon(1, *grid, "vector"))
+    layers = torch.nn.Sequential(
+        nn.LatLonToSphere(1, *grid, "vector"), nn.SphereToLatLon(1, *grid, "vector")
+    )
     x = torch.randn(3, 2, 8, 16)
     assert_same([torch.compile(layers, fullgraph=True, backend="aot_eager")(x)], [layers(x)], 1e-5)
 
@@ -42,6 +56,10 @@ def test_resampling():
 def test_second_derivatives_are_never_lost_silently():
     layer, arguments = build("TensorProductConv")
     expected = derivatives(layer, arguments)
-    assert_same(derivatives(torch.compile(layer, fullgraph=True, backend="eager"), arguments), expected, 1e-4)
+    assert_same(
+        derivatives(torch.compile(layer, fullgraph=True, backend="eager"), arguments),
+        expected,
+        1e-4,
+    )
     with pytest.raises(RuntimeError, match=r"double backward|donated buffers"):
         derivatives(torch.compile(layer, fullgraph=True, backend="aot_eager"), arguments)

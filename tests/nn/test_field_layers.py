@@ -9,7 +9,15 @@ from pyg_gauge.testing import assert_gauge_equivariant, assert_icosahedral_equiv
 pytestmark = pytest.mark.usefixtures("float64")
 
 FIELDS = "2xscalar+3xvector+2xregular+1x2"
-LAYERS = [nn.Activation, nn.BatchNorm, nn.LayerNorm, nn.Dropout, nn.Gate, nn.OrientationPool, nn.GlobalPool]
+LAYERS = [
+    nn.Activation,
+    nn.BatchNorm,
+    nn.LayerNorm,
+    nn.Dropout,
+    nn.Gate,
+    nn.OrientationPool,
+    nn.GlobalPool,
+]
 
 
 @pytest.mark.parametrize("layer", [*LAYERS, lambda fields, group: nn.Linear(fields, fields, group)])
@@ -17,7 +25,9 @@ LAYERS = [nn.Activation, nn.BatchNorm, nn.LayerNorm, nn.Dropout, nn.Gate, nn.Ori
 def test_node_layers_are_equivariant(layer, group):
     module = layer(FIELDS, group)
     surface = geometry.icosphere(1) if group == "C6" else geometry.grid((4, 5), group, "klein")
-    x = torch.randn(2, surface.num_nodes, getattr(module, "in_fields", field_type(FIELDS, group)).dim)
+    x = torch.randn(
+        2, surface.num_nodes, getattr(module, "in_fields", field_type(FIELDS, group)).dim
+    )
     assert assert_gauge_equivariant(module, x, surface) < 1e-10
     if group == "C6" and layer is not nn.Dropout:  # a mask does not move with the sphere
         assert assert_icosahedral_equivariant(module, x, surface) < 1e-10
@@ -43,7 +53,9 @@ def test_layers_between_levels_are_equivariant(check, direction, build):
     layer, spheres = build(), geometry.icosphere_hierarchy(2, 2)
     fields = layer.fields if isinstance(layer, nn.GaugePool) else layer.in_fields
     x = torch.randn(162 if direction == "down" else 42, fields.dim)
-    assert check(lambda x, s: layer(x, *getattr(s, direction)(0)), x, spheres, fields, fields) < 1e-10
+    assert (
+        check(lambda x, s: layer(x, *getattr(s, direction)(0)), x, spheres, fields, fields) < 1e-10
+    )
 
 
 @pytest.mark.parametrize("path", ["fused", "message"])
@@ -65,7 +77,10 @@ def test_pooling_keeps_a_smooth_field(path):
 
 
 def test_max_pooling_kernel_equals_message():
-    graph, x = geometry.icosphere_hierarchy(2, 2).down(0), torch.randn(2, 162, 13, requires_grad=True)
+    graph, x = (
+        geometry.icosphere_hierarchy(2, 2).down(0),
+        torch.randn(2, 162, 13, requires_grad=True),
+    )
     results = []
     for path in ("fused", "message"):
         out = nn.GaugePool("2xregular+scalar", aggr="max", path=path)(x, *graph[:3], (162, 45))

@@ -35,7 +35,10 @@ def run(conv, x, surface):
 @pytest.mark.parametrize(("group", "topology", "in_fields", "out_fields"), CASES)
 def test_gauge_equivariance(group, topology, in_fields, out_fields):
     conv, surface = nn.GaugeConv(in_fields, out_fields, group), surface_for(group, topology)
-    assert assert_gauge_equivariant(conv, torch.randn(surface.num_nodes, conv.in_fields.dim), surface) < 1e-10
+    assert (
+        assert_gauge_equivariant(conv, torch.randn(surface.num_nodes, conv.in_fields.dim), surface)
+        < 1e-10
+    )
 
 
 @pytest.mark.parametrize("level", range(4))
@@ -98,7 +101,9 @@ def test_a_line_equals_conv1d():
     conv = nn.GaugeConv(2, 3, "C1", bias=False, directions=2)
     weight, signal = impulse_response(conv, geometry.grid(3), 1), torch.randn(1, 2, 7)
     assert conv.weight.numel() == weight.count_nonzero()
-    assert_close(run(conv, signal.mT, geometry.grid(7)).mT, conv1d(pad(signal, (1, 1), "circular"), weight))
+    assert_close(
+        run(conv, signal.mT, geometry.grid(7)).mT, conv1d(pad(signal, (1, 1), "circular"), weight)
+    )
 
 
 def test_icosphere_equals_the_papers_conv2d_on_charts():
@@ -115,7 +120,9 @@ def test_icosphere_equals_the_papers_conv2d_on_charts():
             weight[:, turn, ..., 1 + down, 1 + across] = response[..., node].roll(turn, -1)
     smooth = sphere.edge_index[1].bincount() == 6
     x = torch.randn(642, 12) * smooth[:, None]
-    charts = conv2d(geometry.to_charts(x, "2xregular").movedim(-1, 1), weight.view(18, 12, 3, 3), padding=1)
+    charts = conv2d(
+        geometry.to_charts(x, "2xregular").movedim(-1, 1), weight.view(18, 12, 3, 3), padding=1
+    )
     assert_close(run(conv, x, sphere)[smooth], geometry.from_charts(charts.movedim(1, -1))[smooth])
 
 
@@ -123,7 +130,9 @@ def test_icosphere_equals_the_papers_conv2d_on_charts():
 def test_weights_span_the_whole_solution_space(name):
     """Characters count the kernels: the mean over g of fixed taps × trace in × trace out."""
     group = planar_group(name)
-    surface, center = (geometry.icosphere(3), 53) if name == "C6" else (geometry.grid((3, 3), name), 4)
+    surface, center = (
+        (geometry.icosphere(3), 53) if name == "C6" else (geometry.grid((3, 3), name), 4)
+    )
     angles = surface.edge_geom[surface.edge_index[1] == center, 0]
     taps, elements = torch.stack([angles.cos(), angles.sin()]), group.elements()
     fixed = 1 + ((group.matrices("vector", *elements) @ taps - taps).norm(dim=1) < 1e-9).sum(1)
@@ -133,14 +142,19 @@ def test_weights_span_the_whole_solution_space(name):
         kernels = []
         for basis_vector in torch.eye(conv.weight.numel()):
             conv.weight.data = basis_vector
-            probes = torch.randn(30, surface.num_nodes, conv.in_fields.dim, generator=torch.manual_seed(0))
+            probes = torch.randn(
+                30, surface.num_nodes, conv.in_fields.dim, generator=torch.manual_seed(0)
+            )
             kernels.append(run(conv, probes, surface)[:, center].flatten())
         expected = round(float((fixed * traces[0] * traces[1]).mean()))
         assert torch.linalg.matrix_rank(torch.stack(kernels)) == len(kernels) == expected
 
 
 def test_stride_keeps_the_values_at_coarse_nodes():
-    conv, spheres = nn.IcoConv("2xregular+1xvector", "2xregular"), geometry.icosphere_hierarchy(2, 2)
+    conv, spheres = (
+        nn.IcoConv("2xregular+1xvector", "2xregular"),
+        geometry.icosphere_hierarchy(2, 2),
+    )
     x = torch.randn(162, 14)
     kept = torch.cdist(spheres.surface(1).pos, spheres.pos).argmin(dim=1)
     assert_close(conv(x, *spheres.down(0)), conv(x, *spheres.within(0))[kept])
@@ -151,15 +165,21 @@ def test_batches_pairs_and_flows_agree(path):
     conv, sphere = nn.IcoConv("2xregular", "1xvector+1xscalar", path=path), geometry.icosphere(1)
     x = torch.randn(3, 42, 12)
     expected = run(conv, x, sphere)
-    assert_close(run(conv, x.flatten(0, 1), Batch.from_data_list([sphere] * 3)), expected.flatten(0, 1))
+    assert_close(
+        run(conv, x.flatten(0, 1), Batch.from_data_list([sphere] * 3)), expected.flatten(0, 1)
+    )
     first = sphere.edge_index[1] < 10
-    assert_close(conv((x, x[:, :10]), sphere.edge_index[:, first], sphere.edge_geom[first]), expected[:, :10])
+    assert_close(
+        conv((x, x[:, :10]), sphere.edge_index[:, first], sphere.edge_geom[first]), expected[:, :10]
+    )
     conv.flow = "target_to_source"
     assert_close(conv(x, sphere.edge_index.flip(0), sphere.edge_geom), expected)
 
 
 def test_corners_carry_frequency_zero():
-    out = run(nn.IcoConv("scalar", "scalar+vector+regular"), torch.randn(42, 1), geometry.icosphere(1))[-1]
+    out = run(
+        nn.IcoConv("scalar", "scalar+vector+regular"), torch.randn(42, 1), geometry.icosphere(1)
+    )[-1]
     assert out[0] != 0
     assert not out[1:3].any()
     assert_close(out[3:], out[3].expand(6))

@@ -37,11 +37,17 @@ def test_gauges_rigid_motion_and_renumbering(name, radius, group):
 
     def in_3d(mesh):
         surface = transform(Data(pos=mesh.pos, face=mesh.face))
-        out = run(conv, torch.cat([mesh.x[:, :1], geometry.vectors_from_3d(mesh.x[:, 1:], surface)], 1), surface)
+        out = run(
+            conv,
+            torch.cat([mesh.x[:, :1], geometry.vectors_from_3d(mesh.x[:, 1:], surface)], 1),
+            surface,
+        )
         return torch.cat([out[:, :1], geometry.vectors_to_3d(out[:, 1:], surface)], dim=1)
 
     mesh.x, order = torch.randn(mesh.num_nodes, 4), torch.randperm(mesh.num_nodes)
-    assert_equivariant(in_3d, mesh, inputs=[{"x": "0e+1o"}], output="0e+1o", reflections=group == "O2")
+    assert_equivariant(
+        in_3d, mesh, inputs=[{"x": "0e+1o"}], output="0e+1o", reflections=group == "O2"
+    )
     renumbered = Data(x=mesh.x[order], pos=mesh.pos[order], face=order.argsort()[mesh.face])
     assert_same([in_3d(renumbered)], [in_3d(mesh)[order]], 1e-10)
 
@@ -51,7 +57,12 @@ def test_kernel_equals_message(group):
     surface = MeshGauge()(meshes.awkward()["Klein bottle" if group == "O2" else "no area"])
     conv = nn.MeshConv(*TYPES[group], group, radial=3, edge_dim=1)
     x = torch.randn(2, surface.num_nodes, conv.in_fields.dim, requires_grad=True)
-    arguments = x, surface.edge_index, surface.edge_geom, torch.randn(surface.num_edges, requires_grad=True)
+    arguments = (
+        x,
+        surface.edge_index,
+        surface.edge_geom,
+        torch.randn(surface.num_edges, requires_grad=True),
+    )
     found = derivatives(conv, arguments)
     conv.path = "message"
     assert_same(found, derivatives(conv, arguments), 1e-10)
@@ -89,7 +100,10 @@ def test_converges_as_the_mesh_is_refined():
     assert errors[2] < errors[1] / 2.5 < errors[0] / 2.5**2
 
 
-MODELS = [lambda: MeshClassifier(4, widths=(2, 2, 3), strides=(1, 2, 2)), lambda: MeshUNet("2x0+1x1", widths=(2, 2, 2))]
+MODELS = [
+    lambda: MeshClassifier(4, widths=(2, 2, 3), strides=(1, 2, 2)),
+    lambda: MeshUNet("2x0+1x1", widths=(2, 2, 2)),
+]
 
 
 @pytest.mark.parametrize("name", meshes.awkward())
@@ -110,4 +124,6 @@ def test_a_batch_equals_its_meshes_and_survives_saving(build, tmp_path):
     triangle = Data(pos=torch.randn(3, 3), face=torch.tensor([[0], [1], [2]]))
     parts = [model.prepare(mesh) for mesh in (meshes.sphere(2, 0.1), triangle, strip)]
     save_model(model, tmp_path)
-    assert_close(load_model(tmp_path)(Batch.from_data_list(parts)), torch.cat([model(p) for p in parts]))
+    assert_close(
+        load_model(tmp_path)(Batch.from_data_list(parts)), torch.cat([model(p) for p in parts])
+    )

@@ -10,7 +10,10 @@ from pyg_gauge.geometry.latlon import unit_vectors
 AXIS = np.array([0.48, 0.6, 0.64])
 GRIDS = {
     "north to south, with poles": (np.linspace(90, -90, 61), np.arange(0, 360, 3.0)),
-    "Gaussian": (np.degrees(np.arcsin(np.polynomial.legendre.leggauss(48)[0])), np.arange(-180, 180, 3.75)),
+    "Gaussian": (
+        np.degrees(np.arcsin(np.polynomial.legendre.leggauss(48)[0])),
+        np.arange(-180, 180, 3.75),
+    ),
     "uneven, with both ends": (90 * np.sin(np.linspace(-1.5, 1.5, 80)), np.linspace(360, 0, 91)),
     "panorama": geometry.panorama_coordinates(200, 400),
 }
@@ -29,12 +32,17 @@ def test_solid_body_rotation_survives_at_poles_and_corners(name):
     field = nn.LatLonToSphere(sphere, *GRIDS[name], "scalar+vector")(grid)
     wind = geometry.vectors_from_3d(torch.from_numpy(np.cross(AXIS, sphere.pos.numpy())), sphere)
     assert np.abs(field - np.c_[sphere.pos.numpy() @ AXIS, wind.numpy()]).max() < 4e-3
-    assert np.abs(nn.SphereToLatLon(sphere, *GRIDS[name], "scalar+vector")(field) - grid).max() < 6e-3
+    assert (
+        np.abs(nn.SphereToLatLon(sphere, *GRIDS[name], "scalar+vector")(field) - grid).max() < 6e-3
+    )
 
 
 def test_fine_detail_is_averaged_by_area():
     lat, lon = geometry.panorama_coordinates(180, 360)
-    sphere, noise = geometry.icosphere(2), torch.randn(180, 360) + 10 * torch.tensor(lat > 60)[:, None]
+    sphere, noise = (
+        geometry.icosphere(2),
+        torch.randn(180, 360) + 10 * torch.tensor(lat > 60)[:, None],
+    )
     field = nn.LatLonToSphere(sphere, lat, lon)(noise)[:, 0]
     assert field[sphere.pos[:, 2] < 0.5].abs().max() < 0.3
     weights = torch.tensor(lat).deg2rad().cos().float()
@@ -59,6 +67,12 @@ def test_nan_is_left_out_and_has_no_gradient():
     assert grid.grad[1].sum() == pytest.approx(642)
 
 
+def test_a_grid_far_coarser_than_the_sphere():
+    lat, lon = geometry.panorama_coordinates(6, 12)
+    field = nn.LatLonToSphere(5, lat, lon)(solid_body(lat, lon)[0])
+    assert np.abs(field[:, 0] - geometry.icosphere(5).pos.numpy() @ AXIS).max() < 0.07
+
+
 def test_a_regional_grid_covers_its_region_only():
     sphere = geometry.icosphere(4)
     field = nn.LatLonToSphere(sphere, np.arange(30, 61), np.arange(-20, 41))(np.ones((31, 61)))
@@ -70,7 +84,9 @@ def test_a_regional_grid_covers_its_region_only():
 def test_xarray_in_any_order_and_back():
     lat, lon = GRIDS["Gaussian"]
     grid = solid_body(lat, lon)
-    variables = {name: (("longitude", "latitude"), each.T) for name, each in zip("tuv", grid, strict=True)}
+    variables = {
+        name: (("longitude", "latitude"), each.T) for name, each in zip("tuv", grid, strict=True)
+    }
     dataset = xarray.Dataset(variables, {"latitude": lat, "longitude": lon})
     module = nn.LatLonToSphere.from_xarray(4, dataset, "scalar+vector")
     assert np.array_equal(module(dataset), module(grid))
@@ -82,7 +98,10 @@ def test_xarray_in_any_order_and_back():
 
 @pytest.mark.parametrize(
     ("lat", "lon", "message"),
-    [(np.arange(360), np.arange(90), "swapped"), (np.linspace(-1.5, 1.5), np.linspace(0, 6.2), "radians")],
+    [
+        (np.arange(360), np.arange(90), "swapped"),
+        (np.linspace(-1.5, 1.5), np.linspace(0, 6.2), "radians"),
+    ],
 )
 def test_bad_coordinates_are_named(lat, lon, message):
     with pytest.raises(ValueError, match=message):

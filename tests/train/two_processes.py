@@ -15,7 +15,9 @@ from pyg_gauge.train.task import Split
 rank, gradients, losses = int(os.environ.get("LOCAL_RANK", 0)), [], []
 torch.manual_seed(0)
 molecules = [
-    Data(z=torch.tensor([1, 6, 8]), pos=torch.randn(3, 3), y=torch.randn(1), number=torch.tensor([n]))
+    Data(
+        z=torch.tensor([1, 6, 8]), pos=torch.randn(3, 3), y=torch.randn(1), number=torch.tensor([n])
+    )
     for n in range(37)
 ]
 split = Split(37, lambda positions: Batch.from_data_list([molecules[n] for n in positions]))

@@ -10,7 +10,13 @@ from torch import Tensor
 
 from ..forms import ENDS, EdgeProduct, Form, Index, MixedProduct, Mixing
 from ..jit import available_threads, jit
-from ..staged import cheaper_end, partials_in_stages, sample_by_sample, share_out, shares_edge_outputs
+from ..staged import (
+    cheaper_end,
+    partials_in_stages,
+    sample_by_sample,
+    share_out,
+    shares_edge_outputs,
+)
 from .compiler import load_kernel
 from .dense import TILE
 from .frame import Header
@@ -42,14 +48,19 @@ def partials(
         staged = tuple(i for i in wanted if form.operands[i].scalar or cheaper == 1 - i)
         if staged:
             found = partials_in_stages(partials, form, staged, tensors, edge_index, lookup)
-            results, fused = dict(zip(staged, found, strict=True)), tuple(i for i in wanted if i not in staged)
+            results, fused = (
+                dict(zip(staged, found, strict=True)),
+                tuple(i for i in wanted if i not in staged),
+            )
     for sweep in _plan(form, fused, tensors[0].dtype, cheaper) if fused else ():
         results |= sweep.run(tensors, edge_index, lookup)
     return [results[i] for i in wanted]
 
 
 @cache
-def _plan(form: Form, wanted: tuple[int, ...], dtype: torch.dtype, default: int | None) -> list["_Sweep"]:
+def _plan(
+    form: Form, wanted: tuple[int, ...], dtype: torch.dtype, default: int | None
+) -> list["_Sweep"]:
     ends = [operand.index for operand in form.operands]
     if not isinstance(form, EdgeProduct):
         ends[:2] = ENDS

@@ -18,7 +18,10 @@ from torch import Tensor
 POOL_BYTES = 256 << 20
 _SMALL = 256 << 10
 _ALIGNMENT = 64
-_DTYPES: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
+_DTYPES: dict[torch.dtype, np.dtype] = {
+    torch.float32: np.dtype("f4"),
+    torch.float64: np.dtype("f8"),
+}
 
 
 @dataclass(eq=False)
@@ -77,7 +80,11 @@ def allocate(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
                 break
         else:
             # Batches vary in size, so a block that is a little too small has had its day.
-            _blocks[:] = [b for b in _blocks if b.user() is not None or not size < 2 * len(b.memory) < 2 * size]
+            _blocks[:] = [
+                b
+                for b in _blocks
+                if b.user() is not None or not size < 2 * len(b.memory) < 2 * size
+            ]
             block = _new_block(size)
             if len(block.memory) <= POOL_BYTES // 2:
                 _blocks.append(block)

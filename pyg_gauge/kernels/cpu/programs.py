@@ -9,7 +9,6 @@ from .frame import Frame
 from .sparse import EdgeWalk
 
 
-
 def dense_stage(form: Mixing | MixedProduct, owner: int, itemsize: int) -> DenseStage:
     mixing = form if isinstance(form, Mixing) else form.stages[owner].mixing
     return DenseStage(mixing, 1 - owner, itemsize)

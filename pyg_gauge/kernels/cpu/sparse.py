@@ -1,29 +1,27 @@
 """The sparse stage: one node walks its edges, and no message is stored."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
-from ..calculus import differentiate, product, total
-from ..forms import EdgeProduct, Index, Path, Polynomial, Slot
-from .code import INT, Lanes, Pointer, Value
+from ..forms import EdgeProduct, Index, Path, Slot, Term
+from .code import INT, POINTER, Pointer, Value
+from .edge_body import EdgeBody, Row, alike_paths
 from .frame import Frame
-from .machine import host, lanes
-from .staging import CACHE_LINE, Staging
+from .machine import host, round_up
+from .staging import Staging
 
 # Staged rows of neighbours are kept for reuse, within the second-level cache.
 _NEIGHBOR_BYTES = 384 * 1024
-# LLVM's scheduler is slow on longer loop bodies.
-_TERMS_PER_LOOP = 400
-# Scalars that stay in registers, in case they are needed again soon.
-_RECENT_WEIGHTS = 4
+# The edges whose sums stay in registers together.
+_BUNDLE = 16
 
 
-class _Row(NamedTuple):
-    memory: Pointer
-    staged: bool = False
-    upcoming: Pointer | None = None  # the row of the next edge, to prefetch
+class _Cache(NamedTuple):
+    """Staged rows, each in the line that its number gives. Spare lines for a bundle follow."""
+
+    lines: int
+    tags: Pointer  # the row in each line
+    users: Pointer  # the last owner to read each line
 
 
 class EdgeWalk:
@@ -36,211 +34,157 @@ class EdgeWalk:
         self.owner, self.wanted = owner, wanted
         self.stagings = [Staging(operand, self.code.itemsize) for operand in form.operands]
         self._read = [i for i in range(len(form.operands)) if wanted != (i,)]
+        # Wide rows of edges come from main memory, which is quick only when it is read in order.
+        streams = any(o.index is Index.EDGE and not o.scalar for o in form.operands)
+        self._bundled = [form.operands[i].index for i in wanted] == [owner] and not streams
         self._buffers: dict[int, Pointer] = {}
-        self._tags: dict[int, tuple[Pointer, int]] = {}
+        self._caches: dict[int, _Cache] = {}
         for i in self._read:
             if all(segment.is_plain for segment in form.operands[i].segments):
                 continue
-            stride, capacity = self.stagings[i].stride, 1
+            stride, rows = self.stagings[i].stride, 1
             if form.operands[i].index is not owner:
                 fitting = _NEIGHBOR_BYTES // (stride * self.code.itemsize)
-                capacity = 1 << (min(max(fitting, 32), 1024).bit_length() - 1)
-                self._tags[i] = self.code.local(INT, capacity), capacity
-                with self.code.loop(0, capacity) as line:
-                    (self._tags[i][0] + line).store(self.code.integer(-1))
-            self._buffers[i] = frame.scratch(capacity * stride)
+                lines = 1 << (min(max(fitting, 32), 1024).bit_length() - 1)
+                marks, rows = self.code.local(INT, 2 * lines), lines + _BUNDLE * self._bundled
+                with self.code.loop(0, 2 * lines) as n:
+                    (marks + n).store(self.code.integer(-1))
+                self._caches[i] = _Cache(lines, marks, marks + lines)
+            self._buffers[i] = frame.scratch(rows * stride)
 
     def emit_row(self, row: Value, sums: dict[int, Pointer]) -> None:
         """Fill the staged rows ``sums``, one for each wanted operand of the owner."""
         code, frame, operands = self.code, self.frame, self.form.operands
         for i, memory in sums.items():
             code.clear(memory, self.stagings[i].size)
-        inputs = {i: self._node(i, row) for i in self._read if operands[i].index is self.owner}
-        outputs = {i: _Row(memory, staged=True) for i, memory in sums.items()}
-        for i in self._read:
-            if operands[i].index is Index.SHARED:
-                inputs[i] = _Row(frame.inputs[i])
-        for i in self.wanted:
-            if operands[i].index is Index.SHARED:
-                outputs[i] = _Row(frame.outputs[i])
+        inputs = {i: self._own_row(i, row) for i in self._read if operands[i].index is self.owner}
+        outputs = {i: Row(memory, staged=True) for i, memory in sums.items()}
+        for rows, members, tensors in (
+            (inputs, self._read, frame.inputs),
+            (outputs, self.wanted, frame.outputs),
+        ):
+            rows |= {i: Row(tensors[i]) for i in members if operands[i].index is Index.SHARED}
+        body = EdgeBody(frame, self.form, self.stagings, inputs, outputs)
         if not self.form.needs_graph:
-            _EdgeBody(self, inputs, outputs).emit()
+            body.emit()
             return
 
         sample = row // frame.header["owners"]
+        self._row, self._first_other = row, sample * frame.header["others"]
         bounds = frame.indices("first_edges") + (row - sample * frame.header["owners"])
-        with code.loop(bounds.load(), (bounds + 1).load()) as position:
-            edges = frame.indices("edges") + position
-            edge, upcoming = edges.load(), (edges + 1).load()
-            neighbor = (frame.indices("neighbors") + position).load()
+        start, stop = bounds.load(), (bounds + 1).load()
+        if self._bundled:
+            with code.loop(start, stop, _BUNDLE) as first:
+                self._emit_bundle(body, first, (stop - first).minimum(code.integer(_BUNDLE)))
+            return
+        with code.loop(start, stop) as position:
+            inputs |= {
+                i: self._locate(i, frame.inputs[i], position) for i in self._read if i not in inputs
+            }
+            outputs |= {
+                i: self._locate(i, frame.outputs[i], position)
+                for i in self.wanted
+                if i not in outputs
+            }
+            body.emit()
 
-            def locate(i: int, tensor: Pointer) -> _Row:
-                width = operands[i].width
-                if operands[i].index.is_node:
-                    return self._node(i, neighbor + sample * frame.header["others"])
-                if operands[i].index is Index.LOOKUP:
-                    return _Row(tensor + (frame.indices("lookup") + edge).load() * width)
-                return _Row(tensor + edge * width, upcoming=tensor + upcoming * width)
+    def _emit_bundle(self, body: EdgeBody, first: Value, count: Value) -> None:
+        """Find the rows of ``count`` edges, then sum over them, a few components at a time."""
+        code, builder = self.code, self.code.builder
+        varying = [i for i in self._read if i not in body.inputs]
+        found = {i: code.local(POINTER, _BUNDLE) for i in varying}
+        weights, stride = body.weight_memory, code.local(INT, 1)
+        # The paths decide which scalars are needed, so the finding is filled in after them.
+        finding, summing = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(finding)
+        builder.position_at_end(summing)
+        for paths, slots in self._register_groups():
+            with code.over_channels(paths[0].channels) as step:
+                places = {slot: body.address(body.outputs, slot) + step.start for slot in slots}
+                body.held = {slot: code.local(code.real, step.count) for slot in slots}
+                for slot in slots:
+                    body.held[slot].store(places[slot].load(step.count))
+                with code.loop(0, count) as n:
+                    for i in varying:
+                        memory = Pointer(code, (found[i] + n).load().ir, code.real)
+                        body.inputs[i] = Row(memory, staged=i in self._buffers)
+                    body.weight_memory = weights + n * stride.load()
+                    with code.when(body.is_active(paths[0].guard)):
+                        body.emit_paths(paths, step)
+                for slot in slots:
+                    places[slot].store(body.held[slot].load(step.count))
+        done = builder.block
 
-            inputs |= {i: locate(i, frame.inputs[i]) for i in self._read if i not in inputs}
-            outputs |= {i: locate(i, frame.outputs[i]) for i in self.wanted if i not in outputs}
-            _EdgeBody(self, inputs, outputs).emit()
+        builder.position_at_end(finding)
+        size = round_up(len(body.weights), 16)
+        self.frame.scratch(_BUNDLE * size)
+        stride.store(code.integer(size))
+        with code.loop(0, count) as n:
+            for i in varying:
+                body.inputs[i] = self._locate(i, self.frame.inputs[i], first + n, spare=n)
+                (found[i] + n).store(Value(code, body.inputs[i].memory.ir))
+            body.weight_memory = weights + n * size
+            body.emit_weights()
+        builder.branch(summing)
+        builder.position_at_end(done)
 
-    def _node(self, i: int, row: Value) -> _Row:
+    def _register_groups(self) -> Iterator[tuple[list[Path], list[Slot]]]:
+        """The paths, cut and grouped so that each group's sums fit into registers."""
+        (output,), room = self.wanted, host().registers * 9 // 16
+
+        def written(terms: tuple[Term, ...]) -> list[Slot]:
+            return [slot for term in terms for slot in term.slots if slot.operand == output]
+
+        for paths in alike_paths(self.form.paths):
+            owners = [(path, [written(factor) for factor in path.factors]) for path in paths]
+            slots = list(
+                dict.fromkeys(s for _, factors in owners for each in factors for s in each)
+            )
+            size = -(-len(slots) // -(-len(slots) // room))
+            for start in range(0, len(slots), size):
+                chosen, parts = slots[start : start + size], []
+                for path, factors in owners:
+                    cut = tuple(
+                        tuple(t for t, s in zip(factor, each, strict=True) if s in chosen)
+                        if each
+                        else factor
+                        for factor, each in zip(path.factors, factors, strict=True)
+                    )
+                    parts += [path._replace(factors=cut)] * all(cut)
+                yield parts, chosen
+
+    def _locate(self, i: int, tensor: Pointer, position: Value, spare: Value | None = None) -> Row:
+        """The row of operand ``i`` that the edge at a position of the sorted order has."""
+        frame, operand = self.frame, self.form.operands[i]
+        if operand.index.is_node:
+            other = (frame.indices("neighbors") + position).load() + self._first_other
+            return self._other_row(i, other, spare)
+        edges = frame.indices("edges") + position
+        if operand.index is Index.LOOKUP:
+            return Row(tensor + (frame.indices("lookup") + edges.load()).load() * operand.width)
+        upcoming = tensor + (edges + 1).load() * operand.width
+        return Row(tensor + edges.load() * operand.width, upcoming=upcoming)
+
+    def _own_row(self, i: int, row: Value) -> Row:
         source = self.frame.inputs[i] + row * self.form.operands[i].width
         if i not in self._buffers:
-            return _Row(source)
-        staged = self._buffers[i]
-        if i not in self._tags:
-            self.stagings[i].read(self.code, source, staged)
-            return _Row(staged, staged=True)
-        tags, capacity = self._tags[i]
-        line = row % capacity
-        staged = staged + line * self.stagings[i].stride
-        with self.code.when((tags + line).load().compare("!=", row)):
-            self.stagings[i].read(self.code, source, staged)
-            (tags + line).store(row)
-        return _Row(staged, staged=True)
+            return Row(source)
+        self.stagings[i].read(self.code, source, self._buffers[i])
+        return Row(self._buffers[i], staged=True)
 
-
-class _EdgeBody:
-    """The work of one edge."""
-
-    def __init__(self, walk: EdgeWalk, inputs: dict[int, _Row], outputs: dict[int, _Row]) -> None:
-        self.walk, self.code, self.operands = walk, walk.code, walk.form.operands
-        self.inputs, self.outputs = inputs, outputs
-        self.on_edges = [i for i in outputs if self.operands[i].index is Index.EDGE]
-        self.written: set[Slot] = set()
-        self.weights: dict[Polynomial, int] = {}
-        self.weight_memory = walk.frame.scratch(0)  # its size is known once the paths are done
-        self.lane_sums: dict[tuple[Slot, int], Pointer] = {}
-
-    def emit(self) -> None:
-        code, builder = self.code, self.code.builder
-        # The paths decide which scalars are needed, so the prologue is filled in after them.
-        prologue, body = builder.append_basic_block(), builder.append_basic_block()
-        builder.branch(prologue)
-        builder.position_at_end(body)
-        # With few sums alive there is room for two registers a value, which halves the broadcasts.
-        registers = 2 if len(self.outputs) == 1 and host().registers == 32 else 1
-        for paths in self._loops():
-            guard = paths[0].guard
-            active = None
-            if guard is not None and not self.on_edges and guard.operand not in self.outputs:
-                active = self._scalar(guard).compare("!=", code.constant(0.0))
-            with code.when(active), code.over_channels(paths[0].channels, registers) as step:
-                self._emit_paths(paths, step)
-        for (slot, count), memory in self.lane_sums.items():
-            target, value = self._address(self.outputs, slot), memory.load(count).sum_lanes()
-            target.store(value if self._is_fresh(slot) else target.load() + value)
-        self._zero_unwritten()
-        with builder.goto_block(prologue):
-            self._emit_weights()
-            for (_, count), memory in self.lane_sums.items():
-                memory.store(code.constant(0.0, count))
-            builder.branch(body)
-
-    def _loops(self) -> Iterator[list[Path]]:
-        alike: dict[tuple[int, Slot | None], list[Path]] = defaultdict(list)
-        for path in self.walk.form.paths:
-            alike[path.channels, path.guard].append(path)
-        for paths in alike.values():
-            start = terms = 0
-            for stop, path in enumerate(paths, 1):
-                terms += sum(map(len, path.factors))
-                if terms >= _TERMS_PER_LOOP or stop == len(paths):
-                    yield paths[start:stop]
-                    start, terms = stop, 0
-
-    def _offset(self, slot: Slot, staged: bool) -> int:
-        if staged:
-            return self.walk.stagings[slot.operand].offset(slot)
-        operand = self.operands[slot.operand]
-        stride = operand.segments[slot.segment].component_stride
-        return operand.offsets[slot.segment] + slot.component * stride
-
-    def _address(self, rows: dict[int, _Row], slot: Slot) -> Pointer:
-        row = rows[slot.operand]
-        return row.memory + self._offset(slot, row.staged)
-
-    def _scalar(self, slot: Slot) -> Value:
-        return self._address(self.inputs, slot).load()
-
-    def _is_fresh(self, slot: Slot) -> bool:
-        """Whether this is the first write to a slot of an edge's own, uncleared row."""
-        fresh = slot.operand in self.on_edges and slot not in self.written
-        self.written.add(slot)
-        return fresh
-
-    def _emit_paths(self, paths: list[Path], step: Lanes) -> None:
-        code, count, mask = self.code, step.count, step.mask()
-
-        def locate(rows: dict[int, _Row], slot: Slot) -> tuple[Pointer, Value | None]:
-            row = rows[slot.operand]
-            offset = self._offset(slot, row.staged)
-            if row.upcoming is not None and 2 * count * code.itemsize >= CACHE_LINE:
-                for line in range(0, count, CACHE_LINE // code.itemsize):
-                    (row.upcoming + step.start + (offset + line)).prefetch()
-            return row.memory + step.start + offset, None if row.staged else mask
-
-        def read(slot: Slot) -> Value:
-            source, valid = locate(self.inputs, slot)
-            return source.load(count, valid)
-
-        @lru_cache(_RECENT_WEIGHTS)
-        def weigh(polynomial: Polynomial) -> Value:
-            coefficient, slots = polynomial[0]
-            if not slots:
-                return code.constant(coefficient, count)
-            if len(polynomial) == len(slots) == coefficient == 1:
-                return self._scalar(slots[0]).splat(count)
-            position = self.weights.setdefault(polynomial, len(self.weights))
-            return (self.weight_memory + position).load().splat(count)
-
-        def target(slot: Slot) -> tuple[Pointer, Value | None, bool]:
-            if not self.operands[slot.operand].scalar:
-                return *locate(self.outputs, slot), self._is_fresh(slot)
-            if (slot, count) not in self.lane_sums:
-                self.lane_sums[slot, count] = code.local(code.real, count)
-            return self.lane_sums[slot, count], None, False
-
-        # A sum stays in a register until the last path that adds to it.
-        last = {s: path for path in paths for f in path.factors for t in f for s in t.slots}
-        pending: dict[Slot, tuple[Pointer, Value | None, list[Value]]] = {}
-        for path in paths:
-            for slot, addends in differentiate(path, self.operands, self.outputs, read, weigh):
-                if slot not in pending:
-                    memory, valid, fresh = target(slot)
-                    pending[slot] = memory, valid, [] if fresh else [memory.load(count, valid)]
-                memory, valid, running = pending[slot]
-                running[:] = [total([*running, *addends])]
-                if last[slot] is path:
-                    memory.store(pending.pop(slot)[2][0], valid)
-
-    def _zero_unwritten(self) -> None:
-        for i in self.on_edges:
-            for index, segment in enumerate(self.operands[i].segments):
-                for slot in (Slot(i, index, component) for component in range(segment.dim)):
-                    if slot not in self.written and segment.channels:
-                        with self.code.over_channels(segment.channels) as step:
-                            memory = self._address(self.outputs, slot) + step.start
-                            memory.store(self.code.constant(0.0, step.count), step.mask())
-
-    def _emit_weights(self) -> None:
-        """Evaluate the scalar polynomials of this edge, a vector of them at a time."""
-        code, polynomials = self.code, list(self.weights)
-        self.walk.frame.scratch(len(polynomials))
-        width = host().vector_bytes // code.itemsize
-        for start in range(0, len(polynomials), width):
-            batch = polynomials[start : start + width]
-            count = lanes(len(batch), code.itemsize)
-            columns: dict[tuple[Slot, ...], list[float]] = {}
-            for lane, polynomial in enumerate(batch):
-                for coefficient, slots in polynomial:
-                    columns.setdefault(slots, [0.0] * count)[lane] += coefficient
-            (self.weight_memory + start).store(
-                total(
-                    code.constant(column, count) * product(map(self._scalar, slots)).splat(count)
-                    for slots, column in columns.items()
-                )
-            )
+    def _other_row(self, i: int, row: Value, spare: Value | None) -> Row:
+        code, source = self.code, self.frame.inputs[i] + row * self.form.operands[i].width
+        if i not in self._buffers:
+            return Row(source)
+        (lines, tags, users), stride = self._caches[i], self.stagings[i].stride
+        line, place = row % lines, code.local(INT, 1)
+        place.store(line)
+        with code.when((tags + line).load().compare("!=", row)):
+            if spare is not None:  # another edge of the bundle may still need what is in the line
+                with code.when((users + line).load().compare("==", self._row)):
+                    place.store(spare + lines)
+            self.stagings[i].read(code, source, self._buffers[i] + place.load() * stride)
+            with code.when(place.load().compare("==", line)):
+                (tags + line).store(row)
+        (users + line).store(self._row)
+        return Row(self._buffers[i] + place.load() * stride, staged=True)

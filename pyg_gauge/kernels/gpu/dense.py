@@ -34,7 +34,9 @@ def side_kernel(  # type: ignore[no-untyped-def]
         while start < depth:
             k = start + tl.arange(0, TILE)
             a_place = row * source_width + tl.load(link) + k[None, :] * tl.load(link + 1)
-            b_place = tl.load(link + 3) + k[:, None] * tl.load(link + 4) + column * tl.load(link + 5)
+            b_place = (
+                tl.load(link + 3) + k[:, None] * tl.load(link + 4) + column * tl.load(link + 5)
+            )
             a = tl.load(source + a_place, live & (k[None, :] < depth), 0.0)
             b = tl.load(weight + b_place, valid & (k[:, None] < depth), 0.0) * tl.load(scales + n)
             total = tl.dot(a, b, total, input_precision=PRECISION)
@@ -137,5 +139,7 @@ def mixing_partial(form: Mixing, wanted: int, tensors: list[Tensor]) -> Tensor:
     chunk_rows = _ROWS * max(triton.cdiv(rows, _ROWS * _MOST_CHUNKS), 4)
     sums = tensors[0].new_empty(triton.cdiv(rows, chunk_rows), widths[2])
     grid = (count * len(sums),)
-    weight_kernel[grid](*inputs, sums, *tables, rows, count, chunk_rows, *widths, _ROWS, _TILE, precision)
+    weight_kernel[grid](
+        *inputs, sums, *tables, rows, count, chunk_rows, *widths, _ROWS, _TILE, precision
+    )
     return sums.sum(dim=0)

@@ -98,9 +98,15 @@ def _sweep(
     if rows == 0 or source.items == 0 or (edge_index is not None and edge_index.size(1) == 0):
         return {i: first.new_zeros(tensors[i].shape) for i in wanted}
     knots = None
-    if limits := [len(t) - o.span + 1 for o, t in zip(operands, tensors, strict=True) if o.index is Index.LOOKUP]:
+    if limits := [
+        len(t) - o.span + 1
+        for o, t in zip(operands, tensors, strict=True)
+        if o.index is Index.LOOKUP
+    ]:
         assert lookup is not None
-        knots = derived(lookup, ("knots", *limits), lambda: _in_range("lookup", lookup, min(limits)))
+        knots = derived(
+            lookup, ("knots", *limits), lambda: _in_range("lookup", lookup, min(limits))
+        )
 
     table_size = sum(tensors[i].numel() for i in wanted if operands[i].index.is_table)
     tile_rows, copies = max(32 // source.lanes, 1), _SPREAD_COPIES
@@ -113,9 +119,13 @@ def _sweep(
         shape = tensors[i].shape
         if operands[i].index.is_table or operands[i].scalar:
             summed.append(i)
-            outputs[i] = first.new_zeros(copies if operands[i].index.is_table else source.items, *shape)
+            outputs[i] = first.new_zeros(
+                copies if operands[i].index.is_table else source.items, *shape
+            )
         else:
-            outputs[i] = first.new_zeros(shape) if i in source.partly_written else first.new_empty(shape)
+            outputs[i] = (
+                first.new_zeros(shape) if i in source.partly_written else first.new_empty(shape)
+            )
     kernel[(tiles * source.items,)](
         *(None if wanted == (i,) else tensor.contiguous() for i, tensor in enumerate(tensors)),
         *outputs.values(),
@@ -142,13 +152,19 @@ def _change_of_basis(operand: Operand) -> EdgeProduct | None:
     return EdgeProduct((operand, plain), paths)
 
 
-def _mixing_partials(form: Mixing, wanted: tuple[int, ...], tensors: Sequence[Tensor]) -> list[Tensor]:
+def _mixing_partials(
+    form: Mixing, wanted: tuple[int, ...], tensors: Sequence[Tensor]
+) -> list[Tensor]:
     if tensors[0].dtype == torch.float64:  # not every Triton multiplies such matrices
         return portable.partials(form, wanted, tensors, None, None)
 
     def convert(side: int, rows: Tensor, inward: bool) -> Tensor:
         change = _change_of_basis(form.operands[side]) if side < 2 else None
-        return rows if change is None else partials(change, (int(inward),), [rows, rows], None, None)[0]
+        return (
+            rows
+            if change is None
+            else partials(change, (int(inward),), [rows, rows], None, None)[0]
+        )
 
     inputs = [t if wanted == (i,) else convert(i, t, inward=True) for i, t in enumerate(tensors)]
     return [convert(i, mixing_partial(form, i, inputs), inward=False) for i in wanted]

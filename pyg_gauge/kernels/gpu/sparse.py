@@ -87,7 +87,9 @@ class _Group:
 
         sums: dict[Slot, _Value] = {}
         for path in paths:
-            for slot, addends in differentiate(path, form.operands, wanted, self._read, self._weigh):
+            for slot, addends in differentiate(
+                path, form.operands, wanted, self._read, self._weigh
+            ):
                 sums[slot] = total([*([sums[slot]] if slot in sums else []), *addends])
         owned = {}
         for slot, value in sums.items():
@@ -102,9 +104,9 @@ class _Group:
             found = {slot.component: v for slot, v in owned.items() if slot[:2] == (operand, index)}
             for m in range(segment.dim):
                 column = [row[m] for row in segment.basis] if segment.basis else None
-                value = self._combine(column, found) if column else found.get(m)
-                if value is not None:
-                    self._store(Slot(operand, index, m), value)
+                stored = self._combine(column, found) if column else found.get(m)
+                if stored is not None:
+                    self._store(Slot(operand, index, m), stored)
 
     def assign(self, expression: str, lines: list[str] | None = None) -> _Value:
         self._count += 1
