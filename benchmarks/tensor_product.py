@@ -85,7 +85,7 @@ def compare_convolutions(graphs):
     for irreps, lmax in [(L1, 1), ("32x0e+32x1o+32x2e", 2), (L2, 2)]:
         layers = E3nnConv(irreps, irreps, lmax), nn.TensorProductConv(irreps, irreps, lmax)
         steps = [[conv_step(conv, irreps, graph) for graph in graphs] for conv in layers]
-        peer, ours = milliseconds(*map(in_turn, steps))
+        peer, ours = milliseconds(*map(in_turn, steps), seconds=3, rounds=9)
         print_row(irreps, peer, ours, peer / ours, *(peak_megabytes(each[0]) for each in steps))
 
 

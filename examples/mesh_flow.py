@@ -14,7 +14,7 @@ from pyg_gauge.plot import plot_mesh
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("mesh", help="an OBJ, OFF, PLY or STL file of an orientable surface")
-parser.add_argument("--steps", type=int, default=300)
+parser.add_argument("--steps", type=int, default=200)
 parser.add_argument("--picture", default="mesh_flow.png")
 options = parser.parse_args()
 

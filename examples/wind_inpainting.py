@@ -117,7 +117,7 @@ def draw(rows, speed, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", help="NetCDF with uas, vas and tas")
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--picture", default="wind_inpainting.png")
     options = parser.parse_args()
     rotation = torch.tensor(Rotation.from_euler("xz", [70, 25], degrees=True).as_matrix()).float()

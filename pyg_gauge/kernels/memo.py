@@ -25,10 +25,21 @@ class _Entry:
 _entries: dict[int, _Entry] = {}
 
 
+def is_constant(tensor: Tensor) -> bool:
+    """Whether a tensor is just its values: nothing traces or differentiates what is made of it."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack()
+        or torch.jit.is_tracing()
+        or type(tensor) is not Tensor
+        or tensor.requires_grad
+    )
+
+
 def _state(tensor: Tensor) -> Hashable:
     """Something that changes when the tensor does, or ``None`` if nothing should be kept."""
-    if type(tensor) is not Tensor or tensor.requires_grad:
-        return None
     if tensor.is_cpu and tensor.dtype != torch.bfloat16:
         # The version counter misses edits through NumPy, and hashing is cheap here.
         content = xxhash.xxh3_128_digest(tensor.contiguous().numpy().data)
@@ -39,11 +50,9 @@ def _state(tensor: Tensor) -> Hashable:
 def derived(tensor: Tensor, key: Hashable, compute: Callable[[], T], *others: Tensor) -> T:
     """Return ``compute()``, a function of the tensors and ``key`` that must not hold ``tensor``."""
     if (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
+        not is_constant(tensor)
+        or not all(map(is_constant, others))
         or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())  # a replay may differ
-        or any(other.requires_grad for other in others)
         or (state := _state(tensor)) is None
     ):
         return compute()

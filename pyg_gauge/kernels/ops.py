@@ -66,8 +66,6 @@ def _partials(
 
 def _is_needed(node: Any) -> bool:
     """Whether this backward pass uses a gradient; one for forces skips the weights."""
-    if node is None:
-        return False
     try:
         return torch._C._will_engine_execute_node(node)
     except RuntimeError:  # raised for a leaf that autograd.grad was asked for
@@ -95,7 +93,12 @@ class _Partials(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         edge_index, lookup, *operands = ctx.saved_tensors
         nodes = ctx.next_functions[-len(operands) :]
-        needed = [i for i, (node, _) in enumerate(nodes) if _is_needed(node)]
+        # Asking is slow for a leaf, and features that need a gradient nearly always get one.
+        needed = [
+            i
+            for i, (node, _) in enumerate(nodes)
+            if node is not None and (i == 0 or _is_needed(node))
+        ]
         gradients: list[Tensor | None] = [None] * len(operands)
         for output, cotangent in zip(ctx.wanted, cotangents, strict=True):
             wanted = [i for i in needed if i != output]

@@ -1,15 +1,19 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..groups.spatial import coupling
+from ..kernels.memo import is_constant
 from ._expect import expect
 from .constant import Constant
 
 MAX_L = 11
 SPAN = 4  # knots that a cubic B-spline reads at any one point
+# Their weights, in powers of the way left to the next knot, so that the cutoff gives an exact zero.
+_POLYNOMIALS = np.array([[0, 1, 4, 1], [0, 3, 0, -3], [0, 3, -6, 3], [1, -3, 3, -1]]) / 6
 
 
 class EdgeTerms(NamedTuple):
@@ -42,20 +46,43 @@ class EdgeBasis(torch.nn.Module):
                 f"'cutoff' and 'intervals' must be positive, got {cutoff}, {intervals}"
             )
         self.settings = lmax, float(cutoff), intervals
-        self.raising = torch.nn.ModuleList(Constant(_raising(n)) for n in range(1, lmax + 1))
-        # In powers of the way left to the next knot, so that the cutoff gives an exact zero.
-        powers = [[0, 0, 0, 1], [1, 3, 3, -3], [4, 0, -6, 3], [1, -3, 3, -1]]
-        self.polynomials = Constant(torch.tensor(powers).double().T / 6)
+        matrices = [_raising(degree) for degree in range(1, lmax + 1)]
+        self.raising = torch.nn.ModuleList(map(Constant, matrices))
+        self.polynomials = Constant(torch.from_numpy(_POLYNOMIALS))
+        self._couplings = np.array(
+            [
+                (n * n + m, (n - 1) ** 2 + column // 3, column % 3, float(matrix[m, column]))
+                for n, matrix in enumerate(matrices, 1)
+                for m, column in matrix.nonzero().tolist()
+            ]
+        ).reshape(-1, 4)
 
     def forward(self, vectors: Tensor) -> EdgeTerms:
-        with torch.autocast(vectors.device.type, enabled=False):
-            return self._expand(vectors)
-
-    def _expand(self, vectors: Tensor) -> EdgeTerms:
         if vectors.dim() != 2 or vectors.size(1) != 3:
             raise ValueError(
                 f"Expected 'edge_geom' of shape [num_edges, 3], got {list(vectors.shape)}"
             )
+        if (
+            is_constant(vectors)
+            and vectors.is_cpu
+            and vectors.dtype in (torch.float32, torch.float64)
+        ):
+            from ._edge_terms import expand  # Numba takes a while to import
+
+            (lmax, cutoff, intervals), values = self.settings, vectors.contiguous().numpy()
+            constants = self._couplings.astype(values.dtype), lmax + 1, _POLYNOMIALS
+            harmonics, knot, spline, finite = expand(
+                values, *constants, intervals / cutoff, intervals
+            )
+            if finite:  # otherwise the way below names the edge
+                as_tensor = torch.from_numpy
+                return EdgeTerms(
+                    as_tensor(harmonics), as_tensor(knot), as_tensor(spline), self.settings
+                )
+        with torch.autocast(vectors.device.type, enabled=False):
+            return self._differentiable(vectors)
+
+    def _differentiable(self, vectors: Tensor) -> EdgeTerms:
         _, cutoff, intervals = self.settings
         # Edges innermost: torch is slow along short dimensions.
         vectors = vectors.T.contiguous()

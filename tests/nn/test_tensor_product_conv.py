@@ -81,6 +81,13 @@ def test_harmonics_equal_e3nn():
     assert_close(nn.EdgeBasis(11, 5.0, 8).double()(vectors).harmonics, expected, atol=1e-11, rtol=0)
 
 
+@pytest.mark.parametrize("lmax", [0, 4])
+def test_edge_basis_is_the_same_with_and_without_gradients(lmax):
+    basis, vectors = nn.EdgeBasis(lmax, 5.0, 8), 3 * torch.randn(300, 3, dtype=torch.float64)
+    vectors[0] = 0
+    assert_close(basis(vectors)[:3], basis(vectors.clone().requires_grad_())[:3])
+
+
 def test_fades_with_two_derivatives_at_the_cutoff(conv):
     x, edge_index = torch.randn(2, 13).double(), torch.tensor([[0], [1]])
     for gap, bounds in [(1e-7, (1e-15, 1e-10, 1e-4)), (-1.0, (0, 0, 0))]:

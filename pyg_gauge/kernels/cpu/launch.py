@@ -159,7 +159,7 @@ class _Sweep:
         """A power of two that depends on the problem alone, and so do the results' last bits."""
         most = min(work // _CHUNK_WORK, rows // (4 if self.dense is None else TILE // 2))
         if sum_size:  # clearing and adding a chunk's sums must stay a small part of its work
-            most = min(most, max(work // (sum_size * (1000 if self.dense is None else 4000)), 2))
+            most = min(most, max(work // (sum_size * (500 if self.dense is None else 4000)), 2))
         if self.dense is not None:  # whole tiles, and sums that take little memory beside the rows
             rows_per_chunk = max(2 * TILE, 16 * sum_size // self.operands[self.owner].width)
             most = min(most, max(rows // rows_per_chunk, 2))

@@ -17,10 +17,17 @@ class EdgeOrder(NamedTuple):
     neighbors: int
 
 
+@jit
+def _all_below(index: np.ndarray, size: int) -> bool:
+    outside = False
+    for n in range(len(index)):
+        outside |= (index[n] < 0) | (index[n] >= size)
+    return not outside
+
+
 def check_range(name: str, index: np.ndarray, size: int) -> None:
-    unsigned = index.view(np.uint64)  # negative entries become huge
-    if index.size and unsigned.max() >= max(size, 0):
-        position = int(unsigned.argmax())
+    if not _all_below(index, size):
+        position = int(((index < 0) | (index >= size)).argmax())
         raise out_of_range(name, index[position], position, size)
 
 
