@@ -44,7 +44,12 @@ def _predict_chunk(model: Any, source: str, records: list[Record]) -> list[Predi
         graphs = (
             Batch.from_data_list(molecules) if len(molecules) > 1 else next(iter(molecules), None)
         )
-        values = iter(model(graphs).tolist() if molecules else [])
+        outputs = model(graphs) if molecules else torch.zeros(0)
+        if not outputs.isfinite().all():
+            raise ValueError(
+                "The model's output overflowed: this is nothing like its training data"
+            )
+        values = iter(outputs.tolist())
     except ValueError as error:
         if len(records) == 1:
             return [Prediction(source, records[0]._replace(error=str(error)), None)]

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ..kernels.checks import out_of_range
-from ..kernels.memo import derived
 
 INSTALLED = importlib.util.find_spec("torch_scatter") is not None
 REDUCTIONS = ("sum", "add", "mean", "max", "min")
@@ -45,11 +44,11 @@ def _sort(index: Tensor, size: int) -> tuple[Tensor | None, Tensor]:
     return None if index.is_cpu and torch.equal(ordered, index) else order, pointer
 
 
-def aggregate(messages: Tensor, edge_index: Tensor, end: int, size: int, reduce: str) -> Tensor:
-    """Reduce ``[..., E, dim]`` at the nodes in row ``end`` of ``edge_index``."""
+def aggregate(messages: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
+    """Reduce ``[..., E, dim]`` at the nodes in ``index``."""
     import torch_scatter
 
-    order, pointer = derived(edge_index, ("csr", end, size), lambda: _sort(edge_index[end], size))
+    order, pointer = _sort(index, size)
     rows = messages.movedim(-2, 0)
 
     def total(values: Tensor) -> Tensor:
@@ -58,10 +57,10 @@ def aggregate(messages: Tensor, edge_index: Tensor, end: int, size: int, reduce:
 
     if reduce in ("max", "min"):
         search = torch_scatter.scatter_max if reduce == "max" else torch_scatter.scatter_min
-        out, _ = search(rows.detach(), edge_index[end], dim=0, dim_size=size)
+        out, _ = search(rows.detach(), index, dim=0, dim_size=size)
         if rows.requires_grad:
             # Equal messages share the gradient, as in torch: picking one would break symmetry.
-            best = (rows == out[edge_index[end]]) & rows.isfinite()
+            best = (rows == out[index]) & rows.isfinite()
             change = torch.where(best, rows - rows.detach(), 0)
             out = out + total(change) / total(best.to(rows.dtype)).clamp(min=1)
     else:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
-from torch_geometric.typing import Size, SparseTensor
+from torch_geometric.typing import OptTensor, Size, SparseTensor
 from torch_geometric.utils import degree, to_edge_index
 
 from .._extras import require
@@ -90,14 +90,21 @@ class FusedMessagePassing(MessagePassing):
         """The sum of ``message()`` at each receiver. Senders are in row 0 of ``edge_index``."""
         raise NotImplementedError
 
-    def aggregate(self, inputs: Tensor, index: Tensor, edge_index: Tensor, dim_size: int) -> Tensor:
+    def aggregate(
+        self, inputs: Tensor, index: Tensor, ptr: OptTensor = None, dim_size: Any = None
+    ) -> Tensor:
         wanted = _scatter.INSTALLED if self.torch_scatter is None else self.torch_scatter
         # Compilers and function transforms cannot see into its ops.
         traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-        if wanted and not traced and self.aggr in _scatter.REDUCTIONS and inputs.numel() > 0:
-            end = int(self.flow == "source_to_target")
-            return _scatter.aggregate(inputs, edge_index, end, dim_size, str(self.aggr))
-        return super().aggregate(inputs, index, dim_size=dim_size)
+        if (
+            wanted
+            and not traced
+            and self.aggr in _scatter.REDUCTIONS
+            and inputs.numel()
+            and dim_size
+        ):
+            return _scatter.aggregate(inputs, index, dim_size, str(self.aggr))
+        return super().aggregate(inputs, index, ptr, dim_size)
 
     def resolve(self, x: Features, edge_index: Any, size: Size) -> tuple[Tensor, Tensor, int]:
         """The senders' features, a plain ``edge_index``, and the number of receivers."""

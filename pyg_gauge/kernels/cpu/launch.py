@@ -48,10 +48,8 @@ def partials(
         staged = tuple(i for i in wanted if form.operands[i].scalar or cheaper == 1 - i)
         if staged:
             found = partials_in_stages(partials, form, staged, tensors, edge_index, lookup)
-            results, fused = (
-                dict(zip(staged, found, strict=True)),
-                tuple(i for i in wanted if i not in staged),
-            )
+            results = dict(zip(staged, found, strict=True))
+            fused = tuple(i for i in wanted if i not in staged)
     for sweep in _plan(form, fused, tensors[0].dtype, cheaper) if fused else ():
         results |= sweep.run(tensors, edge_index, lookup)
     return [results[i] for i in wanted]
