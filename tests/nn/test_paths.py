@@ -14,7 +14,7 @@ def test_explain_mode_masks_the_callers_edges(name):
     set_masks(layer, mask, arguments[1], apply_sigmoid=False)
     assert layer.active_path() == "message"
     out = layer(*arguments)
-    assert_same([out], [expected], 1e-10)
+    assert_same([out], [expected], 1e-6)  # e3nn keeps float32 coefficients
     receiver = arguments[1][1, 0]
     (gradient,) = torch.autograd.grad(out[..., receiver, :].square().sum(), mask)
     assert gradient.any()
