@@ -106,6 +106,8 @@ def _train(module: TaskModule, checkpoint: Path, devices: int, nodes: int) -> No
     with warnings.catch_warnings():
         # The batches do resume in mid-epoch, by the step count.
         warnings.filterwarnings("ignore", "You're resuming from a checkpoint")
+        # Its new name is not in every torch that we support.
+        warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
         warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
         trainer.fit(
             module, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True
