@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install install-scatter test lint demo gpu
+.PHONY: install install-scatter test lint docs demo gpu
 
 install: .venv/.installed
 
@@ -21,6 +21,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy pyg_gauge
+
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
 
 # Runs in the Python at hand, which has the torch that suits the GPU.
 gpu:

@@ -15,7 +15,7 @@ from torch_geometric.nn.models import SchNet
 from pyg_gauge.datasets import QM9
 from pyg_gauge.geometry import edge_vectors, radius_graph
 from pyg_gauge.models import MoleculeNet
-from pyg_gauge.train.qm9 import fit_reference
+from pyg_gauge.train.references import calibrate
 
 
 def interaction_graph(pos, batch):
@@ -29,8 +29,8 @@ def train_schnet(root, minutes):
     split = dataset.get_idx_split()
     # The same fitted reference energies as ours.
     fitted, sample = MoleculeNet(), next(iter(DataLoader(dataset[split["train"]], 110_000)))
-    sample.y = sample.y[:, column]
-    fit_reference(fitted, sample)
+    sample.y = sample.y[:, [column]]
+    calibrate(fitted, lambda: [sample])
     torch.manual_seed(0)
     model = SchNet(cutoff=5.0, interaction_graph=interaction_graph)
 

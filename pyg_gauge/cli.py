@@ -29,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     shared = argparse.ArgumentParser(add_help=False)
     option = shared.add_argument
     option("--minutes", type=_positive, default=10.0, metavar="M", help="time budget (default: 10)")
+    option("--steps", type=_count, metavar="S", help="a budget of steps, in place of the time")
     option("--root", type=Path, default="datasets", metavar="DATA", help="default: datasets")
     option("--out", type=Path, metavar="RUN", help="run folder (default: a new one under runs)")
     option("--seed", type=int, default=0)
@@ -37,11 +38,17 @@ def _parser() -> argparse.ArgumentParser:
     option("--nodes", type=_count, default=1, metavar="N", help="machines (default: 1)")
     train = commands.add_parser("train", help="train a model; repeat the command to resume it")
     tasks = train.add_subparsers(required=True, metavar="TASK")
-    qm9 = tasks.add_parser("qm9", parents=[shared], help="a property of small molecules")
-    qm9.add_argument(
-        "--target", default="U0", help="mu, alpha, homo, lumo, gap, r2, zpve, U0, U, H, G or Cv"
-    )
+    network = argparse.ArgumentParser(add_help=False)
+    option = network.add_argument
+    option("--irreps", help="the hidden type, such as 64x0e+32x1o+32x2e")
+    option("--layers", type=_count, metavar="L")
+    option("--cutoff", type=_positive, metavar="R", help="in Å (default: 5)")
+    qm9 = tasks.add_parser("qm9", parents=[shared, network], help="a property of small molecules")
+    targets = "mu, alpha, homo, lumo, gap, r2, zpve, U0, U, H, G, Cv or polarizability (the tensor)"
+    qm9.add_argument("--target", default="U0", help=targets)
     qm9.set_defaults(command=_train_qm9)
+    atoms = tasks.add_parser("atoms", parents=[shared, network], help="your own molecules")
+    _add_atoms_options(atoms)
     digits = tasks.add_parser("ico-mnist", parents=[shared], help="digits on the icosphere")
     digits.add_argument("--rotation", choices=["none", "icosahedral", "random"], default="none")
     digits.set_defaults(command=_train_ico_mnist)
@@ -52,12 +59,38 @@ def _parser() -> argparse.ArgumentParser:
     meshes.set_defaults(command=_train_meshes)
 
     predict = commands.add_parser("predict", help="write predictions as CSV")
-    predict.add_argument("--model", metavar="RUN", help="default: the shipped QM9 U0 model")
+    predict.add_argument(
+        "--model", metavar="RUN", help="or a shipped one: qm9-U0 (default), qm9-mu"
+    )
     predict.add_argument(
         "inputs", nargs="+", metavar="INPUT", help="a SMILES string, or a molecule or mesh file"
     )
     predict.set_defaults(command=_predict)
     return parser
+
+
+def _add_atoms_options(atoms: argparse.ArgumentParser) -> None:
+    option = atoms.add_argument
+    several: Any = {"action": "extend", "nargs": "+", "default": []}
+    option("train", type=Path, metavar="TRAIN", help="a file for ASE or RDKit, or a CSV of SMILES")
+    option("--test", type=Path, metavar="TEST", help="measured once, at the end")
+    option("--energy-key", metavar="KEY", help="default: energy, unless other labels are named")
+    option("--forces-key", metavar="KEY", help="default: forces, if present; '' ignores them")
+    option("--stress-key", metavar="KEY", help="default: stress, if present; '' ignores it")
+    option("--energy-unit", default="eV", metavar="UNIT", help="eV, kcal/mol, kJ/mol or hartree")
+    option("--target", metavar="KEY", help="other numbers to learn", **several)
+    option("--classify", metavar="KEY", help="categories to learn", **several)
+    option("--readout", help="sum (extensive), mean (intensive), attention, ...", **several)
+    option("--chiral", action="store_true", help="SE(3): let mirror images differ")
+    option("--valid-share", type=_positive, default=0.05, metavar="SHARE", help="default: 0.05")
+    option("--fine-tune", metavar="RUN", help="start from a saved or a shipped model")
+    option("--on-disk", action="store_true", help="keep the data under --root, not in memory")
+    atoms.set_defaults(command=_train_atoms)
+
+
+def _network_options(options: argparse.Namespace) -> dict[str, Any]:
+    names = "irreps", "layers", "cutoff", "chiral"
+    return {name: value for name in names if (value := getattr(options, name, None))}
 
 
 def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
@@ -66,12 +99,15 @@ def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
     from .train import fit
 
     task.batch_size = options.batch_size or task.batch_size
-    results = fit(task, options.minutes, options.out, options.seed, options.devices, options.nodes)
+    team = options.devices, options.nodes
+    results = fit(task, options.minutes, options.out, options.seed, *team, options.steps)
     speed = (
         f"{task.name}: {results['samples_per_second']:,.0f} samples/s, saved in {results['folder']}"
     )
+    kind = "test" if results["test"] else "validation"
     tests = [
-        f"Test {name}: {value:.4g} {task.units[name]}" for name, value in results["test"].items()
+        f"{kind.capitalize()} {name}: {value:.4g} {task.units[name]}".rstrip()
+        for name, value in results[kind].items()
     ]
     rank_zero_only(print)(speed, *tests, *remarks, sep="\n")
     return 0
@@ -79,12 +115,25 @@ def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
 
 def _train_qm9(options: argparse.Namespace) -> int:
     from .datasets import QM9
-    from .train.qm9 import PUBLISHED, qm9_task
+    from .train.qm9 import PUBLISHED, TENSOR, qm9_task
 
-    task = qm9_task(options.root / "qm9", options.target, options.seed)
+    task = qm9_task(options.root / "qm9", options.target, options.seed, **_network_options(options))
+    if task.info["target"] == TENSOR.name:
+        return _fit(task, options)
     column = QM9.target_index(options.target)
     figures = ", ".join(f"{model} {errors[column]}" for model, errors in PUBLISHED.items())
     return _fit(task, options, f"Published after full GPU training: {figures} {task.units['mae']}")
+
+
+def _train_atoms(options: argparse.Namespace) -> int:
+    from .datasets import AtomsDataset
+    from .train import atoms_task
+
+    keys = options.energy_key, options.forces_key, options.stress_key
+    labels = *keys, options.target, options.classify, options.energy_unit
+    train = AtomsDataset(options.train, *labels, options.root if options.on_disk else None)
+    choices = options.seed, options.valid_share, options.readout, options.fine_tune
+    return _fit(atoms_task(train, options.test, *choices, **_network_options(options)), options)
 
 
 def _train_ico_mnist(options: argparse.Namespace) -> int:

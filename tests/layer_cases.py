@@ -83,6 +83,11 @@ NODE_LAYERS = {
     "SetConv": lambda size: on_nodes(nn.SetConv(22, 3), size),
     "ScalarReadout": lambda size: on_nodes(nn.ScalarReadout(IRREPS), size, 24),
     "VectorReadout": lambda size: on_nodes(nn.VectorReadout(IRREPS), size, 24),
+    "PseudoscalarReadout": lambda size: on_nodes(nn.PseudoscalarReadout(IRREPS, 2), size, 24),
+    "FieldCoupling": lambda size: (
+        nn.FieldCoupling("2x0e+3x1o+3x2e"),
+        tuple(torch.randn(9 + 2 * size, width) for width in (26, 26, 12)),
+    ),
     "TensorReadout": lambda size: on_nodes(nn.TensorReadout(IRREPS), size, 24),
 }
 LAYERS = CONVOLUTIONS | NODE_LAYERS

@@ -59,3 +59,8 @@ def test_mesh_flow(tmp_path, capsys, monkeypatch):
     plain, moved = map(float, re.findall(r"(\d+\.\d)%", capsys.readouterr().out))
     assert plain == pytest.approx(moved, abs=0.2)
     assert plain < 70
+
+
+def test_symmetry_figures(tmp_path, monkeypatch):
+    run_example("symmetry_figures.py", f"--folder={tmp_path}", monkeypatch=monkeypatch)
+    assert {path.name for path in tmp_path.iterdir()} == {"equivariance.png", "gauge.png"}

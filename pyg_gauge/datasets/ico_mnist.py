@@ -7,16 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch_geometric.data import Data, Dataset
 
 from .._files import write_atomically
-from ..geometry import icosahedral_rotations, icosphere
+from ..geometry import icosphere
+from ..geometry.icosahedral import draw_rotations
 from ._download import fetch
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist"
-ROTATIONS = ("none", "icosahedral", "random")
 # Of the uncompressed files, so that a recompressed copy is good too.
 CHECKSUMS = {
     "t10k-images-idx3-ubyte": "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
@@ -57,18 +56,6 @@ def _read_idx(root: Path, name: str, dims: int) -> Tensor:
     if content[:4] != bytes([0, 0, 8, dims]) or len(content) != header + math.prod(shape):
         raise ValueError(f"{path} is not a whole IDX file of bytes in {dims} dimensions")
     return torch.from_numpy(np.frombuffer(content, np.uint8, offset=header).reshape(shape).copy())
-
-
-def draw_rotations(kind: str, count: int, generator: np.random.Generator) -> Tensor:
-    """``[count, 3, 3]``: identities, some of the icosahedron's 60 rotations, or any at all."""
-    if kind not in ROTATIONS:
-        raise ValueError(f"'rotation' must be one of {', '.join(ROTATIONS)}, got {kind!r}")
-    if kind == "random":
-        matrices = Rotation.from_quat(generator.normal(size=(count, 4))).as_matrix()
-        return torch.from_numpy(matrices).to(torch.get_default_dtype())
-    return icosahedral_rotations()[
-        generator.integers(60 if kind == "icosahedral" else 1, size=count)
-    ]
 
 
 def project(images: Tensor, pos: Tensor, rotations: Tensor, warps: Tensor | None = None) -> Tensor:

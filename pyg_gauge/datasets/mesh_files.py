@@ -20,6 +20,7 @@ def read_mesh(path: str | Path) -> Data:
     Vertices keep the file's order. Those at exactly the same place, as on a texture seam or in an
     STL file, become the first of them; ``vertex_map`` gives the node of each vertex of the file.
     """
+    require("trimesh")
     return parse_mesh(Path(path).read_bytes(), str(path))
 
 

@@ -1,19 +1,29 @@
-"""Molecules as users bring them: SMILES, SDF, PDB and XYZ."""
+"""Molecules as users bring them: SMILES, tables of them, and the files of RDKit and ASE."""
 
-import io
-import itertools
-import re
-from collections.abc import Callable, Iterator
+import bz2
+import gzip
+import lzma
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
 from torch_geometric.data import Data
 
 from .._extras import require
-from . import _structures
+from . import _ase_files, _rdkit_files, _structures
+from ._structures import Entries
+
+_READERS = {
+    **dict.fromkeys([".sdf", ".sd", ".mol"], _rdkit_files.sdf_entries),
+    **dict.fromkeys([".pdb", ".ent"], _rdkit_files.pdb_entries),
+    **dict.fromkeys([".smi", ".smiles"], _rdkit_files.smiles_entries),
+    **dict.fromkeys([".csv", ".tsv"], _rdkit_files.table_entries),
+    **dict.fromkeys([".xyz", ".extxyz"], _ase_files.xyz_entries),
+    ".mol2": _rdkit_files.mol2_entries,
+}
+_COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 class Record(NamedTuple):
@@ -24,116 +34,64 @@ class Record(NamedTuple):
     data: Data | None = None
     notes: tuple[str, ...] = ()
     error: str | None = None
+    labels: Mapping[str, Any] = MappingProxyType({})  # all else that the file says of it
 
 
-# A name, and a function that parses the molecule or raises ValueError.
-_Entries = Iterator[tuple[str, Callable[[], tuple[Data, list[str]]]]]
-
-
-def read_molecules(source: str | Path) -> Iterator[Record]:
-    """Read a SMILES string, or a file of ``.sdf``, ``.mol``, ``.pdb``, ``.xyz`` or ``.smi``.
+def read_molecules(source: str | Path, strict: bool = True) -> Iterator[Record]:
+    """Read a SMILES string or a file, one molecule at a time.
 
     A record's ``data`` has ``z`` and ``pos`` in Å, and ``cell`` and ``pbc`` if it is periodic.
     Where bonds are known, missing hydrogens and 3D coordinates are built, and ``notes`` say so. A
     molecule that cannot be read keeps its place, as a record with an ``error``.
+
+    Args:
+        source: A file that RDKit or ASE reads, a CSV file with a column of SMILES, or a SMILES.
+        strict: Refuse a structure that seems to lack hydrogens or to have the wrong units.
+            Otherwise that is a note, as suits dimers, radicals and clusters.
     """
     require("rdkit", "ase")
-    path = Path(source)
-    reader = _READERS.get(path.suffix.lower())
-    if reader is not None:
-        entries = reader(path.read_text(encoding="utf-8-sig", errors="replace"))
-    elif isinstance(source, Path) or (len(source) < 255 and path.is_file()):
-        raise ValueError(f"Cannot read {source}: the known endings are {', '.join(_READERS)}")
-    else:
-        entries = iter([(source, partial(_structures.from_smiles, source))])
+    return to_records(_entries(source), str(source), strict)
+
+
+def to_records(entries: Entries, source: str, strict: bool) -> Iterator[Record]:
     position = 0
     for position, (name, parse) in enumerate(entries, 1):
         try:
-            data, notes = parse()
-            yield Record(position, name, data, (*notes, *_structures.check_geometry(data)))
+            data, notes, labels = parse()
+            notes += _structures.check_geometry(data, strict)
+            yield Record(position, name, data, tuple(notes), labels=labels)
         except ValueError as error:
             yield Record(position, name, error=str(error))
     if position == 0:
         raise ValueError(f"{source} holds no molecules")
 
 
-def _smiles_entries(text: str) -> _Entries:
-    for number, line in enumerate(filter(None, map(str.strip, text.splitlines()))):
-        smiles, *name = line.split(maxsplit=1)
-        if not (line.startswith("#") or (number == 0 and smiles.lower() == "smiles")):
-            yield name[0] if name else smiles, partial(_structures.from_smiles, smiles)
+def _reader(path: Path) -> Any:
+    plain = path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
+    return _READERS.get(plain.suffix.lower())
 
 
-def _sdf_entries(text: str) -> _Entries:
-    # Split here: RDKit's supplier swallows the record after a truncated one.
-    for block in re.split(r"^\$\$\$\$.*\n?", text, flags=re.MULTILINE):
-        if block.strip():
-            lines = block.split("\n")
-            counts = (n for n, line in enumerate(lines) if re.search(r"V[23]000\s*$", line))
-            lines = lines[max(next(counts, 3) - 3, 0) :]  # blank lines between records
-            yield lines[0].strip(), partial(_structures.from_mol_block, "\n".join(lines))
+def is_table(path: Path) -> bool:
+    return _reader(path) is _rdkit_files.table_entries
 
 
-def _pdb_entries(text: str) -> _Entries:
-    for block in re.split(r"^ENDMDL.*", text.upper(), flags=re.MULTILINE):
-        if re.search(r"^(ATOM|HETATM)", block, flags=re.MULTILINE):
-            yield "", partial(_structures.from_pdb_block, block)
+def _entries(source: str | Path) -> Entries:
+    path = Path(source)
+    if (reader := _reader(path)) is not None:
+        opener = _COMPRESSED.get(path.suffix.lower(), open)
+        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as lines:
+            try:
+                yield from reader(_checked(lines, path))
+            except (EOFError, lzma.LZMAError) as error:
+                raise ValueError(f"{path} is damaged: {error}") from error
+    elif isinstance(source, Path) or (len(source) < 255 and path.is_file()):
+        yield from _ase_files.other_entries(path)
+    else:
+        yield source, partial(_structures.from_smiles, source)
 
 
-def _xyz_entries(text: str) -> _Entries:
-    # Split here: ASE stops without a word at a blank line between frames.
-    lines = text.split("\n")
-    start = 0
-    while start < len(lines):
-        if not lines[start].strip():
-            start += 1
-            continue
-        stop = start + 1 + lines[start].strip().isdecimal()
-        while stop < len(lines) and not lines[stop].strip().isdecimal():
-            stop += 1
-        frame = [line.strip() for line in lines[start:stop]]
-        comment = "".join(frame[1:2])
-        yield "" if "=" in comment else comment, partial(_parse_xyz, frame)
-        start = stop
-
-
-def _parse_xyz(frame: list[str]) -> tuple[Data, list[str]]:
-    import ase.io
-    from ase.data import chemical_symbols
-
-    if not frame[0].isdecimal():
-        raise ValueError(f"Expected the number of atoms, but found '{frame[0][:40]}'")
-    comment, rows = "".join(frame[1:2]), [line.split() for line in frame[2:] if line]
-    if len(rows) != int(frame[0]) or not rows:
-        raise ValueError(f"The frame announces {frame[0]} atoms, but has {len(rows)} atom lines")
-    extended = re.search(r"\b(Properties|Lattice)\s*=", comment, flags=re.IGNORECASE)
-    for key in ("Properties", "Lattice", "pbc"):
-        comment = re.sub(rf"\b{key}(?=\s*=)", key, comment, flags=re.IGNORECASE)
-    if "Properties" not in comment or re.search(r"Properties=\W*species", comment):
-        for row in rows:
-            if row[0].isdecimal() and 0 < int(row[0]) < len(chemical_symbols):
-                row[0] = chemical_symbols[int(row[0])]
-            if row[0].capitalize() not in chemical_symbols[1:]:
-                raise ValueError(f"Unknown element '{row[0]}'")
-    text = "\n".join(itertools.chain([frame[0], comment if extended else ""], map(" ".join, rows)))
-    try:
-        atoms: Any = ase.io.read(io.StringIO(text + "\n"), format="extxyz")
-    except Exception as error:  # ASE raises many kinds
-        raise ValueError(f"Cannot read the atoms: {error}") from error
-    data = Data(z=torch.tensor(atoms.numbers), pos=torch.tensor(atoms.positions))
-    if atoms.pbc.any():
-        data.cell, data.pbc = (
-            torch.tensor(np.array(atoms.cell))[None],
-            torch.tensor(atoms.pbc)[None],
-        )
-    return data, []
-
-
-_READERS = {
-    ".sdf": _sdf_entries,
-    ".mol": _sdf_entries,
-    ".pdb": _pdb_entries,
-    ".xyz": _xyz_entries,
-    ".extxyz": _xyz_entries,
-    ".smi": _smiles_entries,
-}
+def _checked(lines: Iterator[str], path: Path) -> Iterator[str]:
+    for line in lines:
+        if "\0" in line:
+            raise ValueError(f"{path} is UTF-16 or binary. Save it as UTF-8.")
+        yield line

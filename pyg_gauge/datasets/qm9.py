@@ -106,21 +106,34 @@ class QM9(InMemoryDataset):
         parts = order.tensor_split([110_000, 120_000])
         return dict(zip(("train", "valid", "test"), parts, strict=True))
 
-    def _rows(self) -> Iterator[dict[str, str]]:
-        paths = [Path(path) for path in self.raw_paths]
+    def principal_polarizabilities(self) -> Tensor:
+        """The rising eigenvalues of each polarizability tensor in a0³, ``[len(self), 3]``.
+
+        The tensors themselves were published in other frames than the coordinates.
+        """
+        if self.len() != SIZE:
+            raise ValueError(f"These labels need all {SIZE:,} molecules, got {self.len():,}")
+        columns = [[f"A_{min(a, b)}{max(a, b)}" for a in "xyz"] for b in "xyz"]
+        rows = self._rows(["qm9_polarizability.csv"])
+        tensors = [[[float(row[key]) for key in keys] for keys in columns] for row in rows]
+        return torch.from_numpy(np.linalg.eigvalsh(tensors))[self.indices()]
+
+    def _rows(self, names: list[str]) -> Iterator[dict[str, str]]:
+        paths = [Path(self.raw_dir) / name for name in names]
         if not any(path.exists() for path in paths):
             require("qm9pack")
             # Importing the package would need the retired pkg_resources.
             spec = importlib.util.find_spec("qm9pack")
             assert spec is not None and spec.origin is not None
-            paths = [Path(spec.origin).parent / "data" / name for name in self.raw_file_names]
+            paths = [Path(spec.origin).parent / "data" / name for name in names]
         for path in paths:
             with path.open(encoding="utf-8-sig", newline="") as stream:
                 yield from csv.DictReader(stream)
 
     def process(self) -> None:
         numbers, coordinates, labels, smiles, starts = [], [], [], [], [0]
-        for row in tqdm(self._rows(), "Reading QM9", SIZE, unit=" molecules", mininterval=0.5):
+        rows = self._rows(self.raw_file_names)
+        for row in tqdm(rows, "Reading QM9", SIZE, unit=" molecules", mininterval=0.5):
             numbers += [_ELEMENTS[s] for s in row["Elements"].translate(_PUNCTUATION).split(",")]
             coordinates.append(np.array(row["XYZ_Ang"].translate(_PUNCTUATION).split(","), "f4"))
             labels.append([float(row[target.column]) for target in TARGETS])

@@ -1,10 +1,13 @@
 import psutil
 
-# The peak while a surface's geometry is built.
+# The peak while a graph's geometry is built.
 _BYTES_PER_EDGE = 200
+_ALWAYS_FITS = 100_000
 
 
 def check_memory(edges: float, what: str, remedy: str) -> None:
+    if edges < _ALWAYS_FITS:
+        return
     needed, free = edges * _BYTES_PER_EDGE, psutil.virtual_memory().available
     if needed > free:
         raise ValueError(

@@ -3,8 +3,10 @@
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from scipy.spatial import cKDTree
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn.functional import normalize
 from torch_geometric.data import Data
@@ -23,6 +25,18 @@ def icosahedral_rotations(dtype: torch.dtype | None = None) -> Tensor:
     normal = normalize(torch.linalg.cross(a, b), dim=1)
     axes = torch.stack([a, normal, torch.linalg.cross(a, normal)], dim=2)
     return (axes @ axes[0].T).to(dtype or torch.get_default_dtype())
+
+
+def draw_rotations(kind: str, count: int, generator: np.random.Generator) -> Tensor:
+    """``[count, 3, 3]``: identities, some of the icosahedron's 60 rotations, or any at all."""
+    if kind not in ("none", "icosahedral", "random"):
+        raise ValueError(f"'rotation' must be none, icosahedral or random, got {kind!r}")
+    if kind == "random":
+        matrices = Rotation.from_quat(generator.normal(size=(count, 4))).as_matrix()
+        return torch.from_numpy(matrices).to(torch.get_default_dtype())
+    return icosahedral_rotations()[
+        generator.integers(60 if kind == "icosahedral" else 1, size=count)
+    ]
 
 
 def rotation_action(sphere: Data, rotation: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from .._extras import require
 from . import _cluster
+from ._limits import check_memory
 
 MAX_IMAGES = 1_000_000
 SAME_PLACE = 1e-5  # of the cutoff
 _POINTS_PER_THREAD = 2000
+_MANY_PAIRS = 10**7
 
 
 class Neighbors(NamedTuple):
@@ -120,7 +122,14 @@ def _search_cells(
     points, graph = pos.contiguous().numpy(), batch.contiguous().numpy()
     graphs = int(graph.max(initial=0)) + 1
     vectors, duals = [np.zeros((0, 3, 3))] * 2 if cell is None else _lattices(cell, pbc, graphs, r)
+    refusal = f"A cutoff of {r} on these {len(pos):,} points", "a shorter one, or check the units"
+    if cell is not None:
+        images = (1 + 2 * r * np.linalg.norm(duals, axis=2)).prod(axis=1)
+        check_memory(images[graph].sum(), *refusal)
     grid = _cell_list.build(points, graph, graphs, vectors, duals, r)
+    if len(pos) * len(grid[0]) > _MANY_PAIRS:  # most pairs that share a bin are edges
+        in_bins = np.diff(grid[4]).astype(float)
+        check_memory(float(np.square(in_bins).sum()) * len(pos) / len(grid[0]), *refusal)
     threads = max(min(available_threads(), len(pos) // _POINTS_PER_THREAD), 1)
 
     def search(part: int) -> tuple[np.ndarray, np.ndarray, int, int]:

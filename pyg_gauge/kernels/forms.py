@@ -26,6 +26,9 @@ class Index(StrEnum):
         self.is_node = value in ("sender", "receiver")
         self.is_table = value in ("lookup", "shared")
 
+    def __repr__(self) -> str:
+        return f"Index({self.value!r})"
+
 
 ENDS = Index.SENDER, Index.RECEIVER
 

@@ -10,7 +10,8 @@ from torch.autograd import forward_ad
 
 from .backends import backend_for
 from .checks import check_arguments
-from .forms import FORMS, Form
+from .forms import Form
+from .registry import find, spell_out
 
 _library = torch.library.Library("pyg_gauge", "DEF")
 _library.define(
@@ -44,7 +45,8 @@ def contract(
     # The op reads nothing but the shape of the operand that it differentiates by.
     shape = first.new_empty(()).expand(*rows, form.operands[missing].width)
     tensors = [shape if operand is None else operand for operand in operands]
-    return _partials(form.key, (missing,), edge_index, lookup, tensors)[0]
+    key = spell_out(form.key) if torch.compiler.is_exporting() else form.key
+    return _partials(key, (missing,), edge_index, lookup, tensors)[0]
 
 
 def _partials(
@@ -128,7 +130,7 @@ class _Partials(torch.autograd.Function):
     def vmap(info: Any, in_dims: tuple[Any, ...], *arguments: Any) -> Any:
         key, wanted, *tensors = arguments
         dims = in_dims[2:]
-        on_nodes = [False, False, *(operand.index.is_node for operand in FORMS[key].operands)]
+        on_nodes = [False, False, *(operand.index.is_node for operand in find(key).operands)]
         if all(on_nodes[i + 2] for i in wanted) and all(
             node or dim is None for node, dim in zip(on_nodes, dims, strict=True)
         ):
@@ -175,7 +177,7 @@ def _evaluate(
     lookup: Tensor | None,
     operands: list[Tensor],
 ) -> list[Tensor]:
-    form = FORMS[key]
+    form = find(key)
     check_arguments(form, operands, edge_index, lookup)
     if operands[0].dtype not in (torch.float32, torch.float64):
         raise TypeError(f"Expected floating-point features, got {operands[0].dtype}")

@@ -1,11 +1,16 @@
 """Networks assembled from the layers, and their saved form."""
 
+from typing import Any
+
+from .force_field import Energetics, ForceField
 from .icosahedral import IcoClassifier, IcoUNet
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
 from .saved import load_model, load_pretrained, save_model
 
 __all__ = [
+    "Energetics",
+    "ForceField",
     "IcoClassifier",
     "IcoUNet",
     "MeshClassifier",
@@ -15,3 +20,11 @@ __all__ = [
     "load_pretrained",
     "save_model",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Calculator":  # ASE is an extra
+        from .calculator import Calculator
+
+        return Calculator
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

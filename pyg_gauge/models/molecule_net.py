@@ -6,17 +6,16 @@ import torch
 from e3nn import o3
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.utils import scatter
 
 from .. import nn
 from ..elements import MAX_ATOMIC_NUMBER, symbol
 from ..geometry import edge_vectors, find_neighbors
-
-READOUTS = ("sum", "mean", "dipole", "extent")
+from ._interaction import Interaction, perceptron
+from ._readouts import READOUTS, Atoms
 
 
 class MoleculeNet(torch.nn.Module):
-    """An E(3)-invariant property of molecules or crystals, from ``z`` and ``pos``.
+    """Properties of molecules or crystals, from ``z`` and ``pos``.
 
     Each layer is a :class:`~pyg_gauge.nn.TensorProductConv` and an update of each atom after
     PaiNN (arXiv 2102.03150). The model builds its own edges, so it ignores ``edge_index``.
@@ -26,12 +25,17 @@ class MoleculeNet(torch.nn.Module):
         irreps: The hidden type: one run for each degree, with the parity of the harmonics.
         layers: The number of convolutions.
         cutoff: Their range in Å.
-        readout: ``"sum"`` or ``"mean"`` of atomic terms; ``"dipole"``, the length of the dipole of
-            atomic charges and dipoles; or ``"extent"``, the second moment of atomic charges.
+        readout: How atoms add up to the output; the manual lists the choices. A list of those that
+            give one number each makes the output ``[graphs, len(readout)]``.
+        block: ``"basic"``, or ``"rich"``, which the training commands use. It adds a linear map
+            before each convolution, logarithmic radial functions, a
+            :class:`~pyg_gauge.nn.FieldCoupling` and a norm.
+        chiral: Keep only SE(3) symmetry, so that mirror images can differ.
+        radial_features: See :class:`~pyg_gauge.nn.TensorProductConv`.
 
     Attributes:
         reference: Each element's constant term, by atomic number. It stays in float64.
-        scale: The size of the learned atomic terms.
+        scale: The size of the learned atomic terms. Both have a last dimension for a list.
     """
 
     reference: Tensor
@@ -44,37 +48,59 @@ class MoleculeNet(torch.nn.Module):
         irreps: str = "48x0e+16x1o+16x2e",
         layers: int = 4,
         cutoff: float = 5.0,
-        readout: str = "sum",
+        readout: str | Sequence[str] = "sum",
+        block: str = "basic",
+        chiral: bool = False,
+        radial_features: int | None = None,
     ) -> None:
         super().__init__()
         hidden = o3.Irreps(irreps)
         if [run.ir for run in hidden] != [(n, (-1) ** n) for n in range(len(hidden))] or layers < 1:
             raise ValueError("Expected 'irreps' of the form 'ax0e+bx1o+cx2e...', and layers >= 1")
-        if readout not in READOUTS:
-            raise ValueError(f"'readout' must be one of {READOUTS}, got {readout!r}")
-        self.elements, self.cutoff, self.readout = sorted(set(map(int, elements))), cutoff, readout
+        if block not in ("basic", "rich"):
+            raise ValueError(f"'block' must be 'basic' or 'rich', got {block!r}")
+        self.readout = readout if isinstance(readout, str) else list(readout)
+        self.readouts = [readout] if isinstance(readout, str) else list(readout)
+        columns = () if isinstance(readout, str) else (len(readout),)
+        _check_readouts(self.readouts, bool(columns))
+        self.elements, self.cutoff = sorted(set(map(int, elements))), cutoff
+        if not self.elements or not 1 <= self.elements[0] <= self.elements[-1] <= MAX_ATOMIC_NUMBER:
+            raise ValueError(f"Expected atomic numbers from 1 to {MAX_ATOMIC_NUMBER}: {elements}")
         self.config: dict[str, Any] = {
             "elements": self.elements,
             "irreps": str(hidden),
             "layers": layers,
             "cutoff": cutoff,
-            "readout": readout,
+            "readout": self.readout,
+            "block": block,
+            "chiral": chiral,
+            "radial_features": radial_features,
         }
         scalars, width = hidden[:1], hidden[0].mul
-        last = o3.Irreps([run for run in hidden if run.ir.l <= (readout == "dipole")])
+        degree = max(chiral, *(READOUTS[name].degree for name in self.readouts))
+        last = o3.Irreps([run for run in hidden if run.ir.l <= degree])
         types = [scalars, *[hidden] * (layers - 1), last]
 
         species = torch.full((MAX_ATOMIC_NUMBER + 1,), -1)
         species[self.elements] = torch.arange(len(self.elements))
         self.register_buffer("species", species, persistent=False)
-        self.register_buffer("reference", torch.zeros(MAX_ATOMIC_NUMBER + 1, dtype=torch.float64))
-        self.register_buffer("scale", torch.ones((), dtype=torch.float64))
+        self.register_buffer("reference", torch.zeros(len(species), *columns, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones(columns, dtype=torch.float64))
         self.embedding = torch.nn.Embedding(len(self.elements), width)
         self.layers = torch.nn.ModuleList(
-            _Interaction(types[n], types[n + 1], hidden.lmax, cutoff) for n in range(layers)
+            Interaction(
+                types[n], types[n + 1], hidden.lmax, cutoff, block == "rich", radial_features
+            )
+            for n in range(layers)
         )
-        self.head = _perceptron(width, width, 1)
-        self.dipoles = nn.VectorReadout(last, None) if readout == "dipole" and last.lmax else None
+        numbers = 1 + any(READOUTS[name].needs_second for name in self.readouts)
+        self.head = perceptron(width, width, numbers * len(self.readouts))
+        polar = last.lmax and {"dipole", "vector", "multipole_extent"}.intersection(self.readouts)
+        self.dipoles = nn.VectorReadout(last, None) if polar else None
+        self.tensors = nn.TensorReadout(last, None) if readout == "tensor" else None
+        handed = chiral or "pseudoscalar" in self.readouts
+        self.twists = nn.PseudoscalarReadout(last, width, None) if handed else None
+        self.chiral = chiral
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         exact = self.reference, self.scale
@@ -91,6 +117,9 @@ class MoleculeNet(torch.nn.Module):
         """
         self._check_elements(data.z, data.pos)
         cell, pbc = getattr(data, "cell", None), getattr(data, "pbc", None)
+        needs_origin = [name for name in self.readouts if READOUTS[name].needs_origin]
+        if needs_origin and cell is not None and (pbc is None or pbc.any()):
+            raise ValueError(f"The read-out '{needs_origin[0]}' has no meaning in a periodic cell")
         data = copy.copy(data)
         data.neighbor_index, data.neighbor_shift = find_neighbors(
             data.pos, self.cutoff, data.batch, cell, pbc
@@ -98,7 +127,7 @@ class MoleculeNet(torch.nn.Module):
         return data
 
     def forward(self, data: Data) -> Tensor:
-        """Return one float64 value for each graph of a ``Data`` or ``Batch``."""
+        """Return the float64 output for each graph of a ``Data`` or ``Batch``."""
         data = data if hasattr(data, "neighbor_index") else self.prepare(data)
         z, batch, edge_index = data.z.long(), data.batch, data.neighbor_index
         shift, cell = getattr(data, "neighbor_shift", None), getattr(data, "cell", None)
@@ -107,30 +136,27 @@ class MoleculeNet(torch.nn.Module):
         terms = self.layers[0].conv.edge_basis(vectors.to(x.dtype))  # type: ignore[operator, union-attr]
         for layer in self.layers:
             x = layer(x, edge_index, terms)
-
         graphs = 1 if batch is None else getattr(data, "num_graphs", None)
-        batch = torch.zeros_like(z) if batch is None else batch
-        atomic = self.head(x[:, : self.embedding.embedding_dim])[:, 0].double() * self.scale
-        atomic = atomic + self.reference[z]
-        if self.readout in ("sum", "mean"):
-            return scatter(atomic, batch, 0, graphs, self.readout)
+        return self._read_out(
+            x, z, data.pos, torch.zeros_like(z) if batch is None else batch, graphs
+        )
 
-        def centered(values: Tensor, weights: Tensor) -> Tensor:
-            means = scatter(values * weights, batch, 0, graphs) / scatter(
-                weights, batch, 0, graphs
-            ).clamp(min=1)
-            return values - means[batch]
-
-        offsets = centered(data.pos.double(), z[:, None].double())
-        if self.readout == "extent":
-            second_moments = (
-                (z + atomic / 10) * offsets.square().sum(dim=1) * _BOHRS_PER_ANGSTROM**2
-            )
-            return scatter(second_moments + atomic, batch, 0, graphs)
-        dipoles = centered(atomic, torch.ones_like(atomic))[:, None] * offsets
-        if self.dipoles is not None:
-            dipoles = dipoles + self.dipoles(x) * self.scale
-        return (scatter(dipoles, batch, 0, graphs).square().sum(dim=1) + 1e-18).sqrt()
+    def _read_out(self, x: Tensor, z: Tensor, pos: Tensor, batch: Tensor, graphs: Any) -> Tensor:
+        scalars = x[:, : self.embedding.embedding_dim]
+        twists: Any = None if self.twists is None else self.twists(x)
+        numbers = self.head(scalars + twists if self.chiral else scalars).double()
+        count, scales = len(self.readouts), self.scale.view(-1)
+        values = numbers[:, :count] * scales + self.reference[z].view(-1, count)
+        outputs = []
+        for n, name in enumerate(self.readouts):
+            rotating = x.new_zeros(1, 1)
+            if name == "pseudoscalar" and twists is not None:
+                rotating = twists.sum(dim=1) * twists.size(1) ** -0.5
+            elif READOUTS[name].degree and (layer := self.tensors or self.dipoles) is not None:
+                rotating = layer(x)
+            terms = values[:, n], numbers[:, n - count], rotating.double() * scales[n]
+            outputs.append(READOUTS[name].pool(Atoms(z, pos, batch, graphs, *terms)))
+        return outputs[0] if isinstance(self.readout, str) else torch.stack(outputs, dim=1)
 
     def _check_elements(self, z: Tensor, pos: Tensor) -> None:
         if z.shape != pos.shape[:1]:
@@ -140,32 +166,8 @@ class MoleculeNet(torch.nn.Module):
             raise ValueError(f"Unknown element {names}: this model only knows {known}")
 
 
-_BOHRS_PER_ANGSTROM = 1 / 0.529177210544
-
-
-def _perceptron(inputs: int, hidden: int, outputs: int) -> torch.nn.Module:
-    return torch.nn.Sequential(
-        torch.nn.Linear(inputs, hidden), torch.nn.SiLU(), torch.nn.Linear(hidden, outputs)
-    )
-
-
-class _Interaction(torch.nn.Module):
-    def __init__(
-        self, irreps_in: o3.Irreps, irreps_out: o3.Irreps, lmax: int, cutoff: float
-    ) -> None:
-        super().__init__()
-        self.conv = nn.TensorProductConv(irreps_in, irreps_out, lmax, cutoff)
-        # Runs are in order of degree, so the narrower of two types is the start of the wider.
-        self.growth = irreps_out.dim - irreps_in.dim
-        self.values = nn.Linear(irreps_out, irreps_out, bias=False)
-        self.product = nn.FieldProduct(irreps_out)
-        self.width, fields = irreps_out[0].mul, irreps_out.num_irreps
-        self.gates = _perceptron(self.width + fields, self.width, fields)
-
-    def forward(self, x: Tensor, edge_index: Tensor, terms: nn.EdgeTerms) -> Tensor:
-        skip = torch.nn.functional.pad(x, (0, self.growth)) if self.growth else x
-        x = skip + self.conv(x, edge_index, terms)
-        values = self.values(x)
-        invariants = self.product.dot(values, x)
-        gates = self.gates(torch.cat([x[:, : self.width], invariants], dim=1))
-        return x + self.product.scale(values, gates)
+def _check_readouts(names: list[str], in_list: bool) -> None:
+    if not names or not set(names) <= set(READOUTS):
+        raise ValueError(f"'readout' must be one of {', '.join(READOUTS)}, got {names}")
+    if in_list and {"vector", "tensor"}.intersection(names):
+        raise ValueError("A vector or a tensor must be a model's only read-out")

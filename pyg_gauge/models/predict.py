@@ -1,6 +1,5 @@
 """Predictions for users' molecules and meshes."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,13 +10,13 @@ from torch_geometric.data import Batch, Data
 from ..datasets import Record, read_mesh, read_molecules
 from .mesh import MeshUNet
 
-_BATCH = 64
+_ATOMS_IN_A_BATCH = 2000
 
 
 class Prediction(NamedTuple):
     source: str
     record: Record
-    value: float | None
+    value: Any  # a number, nested lists of them if the model has several outputs, or None
 
 
 def predict(model: Any, sources: Iterable[str]) -> Iterator[Prediction]:
@@ -25,13 +24,30 @@ def predict(model: Any, sources: Iterable[str]) -> Iterator[Prediction]:
 
     Where there is no value, the record's ``error`` says why.
     """
+    # A model that learned from dimers or radicals must take them too.
+    strict = getattr(model, "info", {}).get("strict", True)
     for source in sources:
-        try:
-            records = read_molecules(source)
-            while chunk := list(itertools.islice(records, _BATCH)):
-                yield from _predict_chunk(model, source, chunk)
-        except (OSError, ValueError) as error:
-            yield Prediction(source, Record(1, "", error=str(error)), None)
+        records = _with_errors(source, strict)
+        while chunk := list(_next_batch(records)):
+            yield from _predict_chunk(model, source, chunk)
+
+
+def _with_errors(source: str, strict: bool) -> Iterator[Record]:
+    """What stops the reading of a file becomes its last record."""
+    position = 0
+    try:
+        for record in read_molecules(source, strict):
+            position = record.position
+            yield record
+    except (OSError, ValueError) as error:
+        yield Record(position + 1, "", error=str(error))
+
+
+def _next_batch(records: Iterator[Record]) -> Iterator[Record]:
+    atoms = 0
+    while atoms < _ATOMS_IN_A_BATCH and (record := next(records, None)) is not None:
+        atoms += 1 if record.data is None else len(record.data.z)
+        yield record
 
 
 @torch.no_grad()
@@ -72,7 +88,7 @@ def _range_notes(model: Any, data: Data) -> tuple[str, ...]:
     if largest is None:
         return ()
     if "cell" in data:
-        return (f"periodic, unlike anything in {info['dataset']}",)
+        return () if info.get("periodic") else (f"periodic, unlike anything in {info['dataset']}",)
     if heavy > largest:
         return (
             f"larger than anything in {info['dataset']} ({heavy} heavy atoms; at most {largest})",

@@ -17,11 +17,16 @@ FORMAT_VERSION = 1
 ARCHITECTURES: dict[str, Any] = {
     cls.__name__: cls for cls in (MoleculeNet, IcoClassifier, IcoUNet, MeshClassifier, MeshUNet)
 }
+_PRETRAINED = Path(__file__).parent / "pretrained"
 _DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}
 
 
 def _weights_name(content: bytes) -> str:
     return f"model-{hashlib.sha256(content).hexdigest()[:12]}.safetensors"
+
+
+def _shipped() -> list[str]:
+    return sorted(path.name for path in _PRETRAINED.iterdir())
 
 
 def save_model(model: Any, folder: str | Path, info: dict[str, Any] | None = None) -> None:
@@ -56,9 +61,14 @@ def save_model(model: Any, folder: str | Path, info: dict[str, Any] | None = Non
 
 
 def load_model(folder: str | Path) -> Any:
-    """Read a model that :func:`save_model` wrote, on the CPU and in evaluation mode."""
+    """Read a model that :func:`save_model` wrote, on the CPU and in evaluation mode.
+
+    If there is no such folder, it may be the name of a model that ships inside the package.
+    """
     import safetensors.torch
 
+    if not Path(folder).exists() and str(folder) in _shipped():
+        folder = _PRETRAINED / folder
     path = Path(folder) if Path(folder).is_file() else Path(folder) / "model.json"
     if not path.exists():
         raise FileNotFoundError(f"There is no saved model in {folder}: model.json is missing")
@@ -84,4 +94,6 @@ def load_model(folder: str | Path) -> Any:
 
 def load_pretrained(name: str = "qm9-U0") -> Any:
     """Read a model that ships inside the package."""
-    return load_model(Path(__file__).parent / "pretrained" / name)
+    if name not in _shipped():
+        raise ValueError(f"The shipped models are {', '.join(_shipped())}, not {name!r}")
+    return load_model(_PRETRAINED / name)

@@ -1,9 +1,12 @@
 """Predictions as CSV, with the prediction in the last column."""
 
 import csv
+import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
+
+import numpy as np
 
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
@@ -15,16 +18,33 @@ _Rows = Iterator[tuple[list[Any], str | None]]
 
 def _molecule_rows(model: Any, sources: Iterable[str]) -> _Rows:
     info = getattr(model, "info", {})
-    column = info.get("target", "prediction") + (f" ({info['unit']})" if "unit" in info else "")
-    yield ["input", "record", "name", "note", column], None
+    if isinstance(model.readout, str):
+        axes = {"vector": 1, "tensor": 2}.get(model.readout, 0)
+        name = info.get("target", "prediction")
+        suffixes = map("".join, itertools.product("xyz", repeat=axes))
+        targets = [info | {"target": f"{name}_{each}" if axes else name} for each in suffixes]
+    else:
+        unnamed = [{"target": f"prediction_{n}"} for n in range(len(model.readouts))]
+        targets = info.get("targets", unnamed)
+    titles = [each["target"] + (f" ({each['unit']})" if "unit" in each else "") for each in targets]
+    yield ["input", "record", "name", "note", *titles], None
     for source, record, value in predict(model, sources):
         start = [source, record.position, record.name]
         if value is None:
             name = f" ({record.name})" if record.name not in ("", source) else ""
-            place = f"{source}, record {record.position}{name}"
-            yield [*start, f"error: {record.error}", ""], f"{place}: {record.error}"
+            error = f"{source}, record {record.position}{name}: {record.error}"
+            yield [*start, f"error: {record.error}", *[""] * len(titles)], error
         else:
-            yield [*start, "; ".join(record.notes), round(value, 6)], None
+            outputs = iter(np.ravel(value).tolist())
+            yield [*start, "; ".join(record.notes), *(_cell(t, outputs) for t in targets)], None
+
+
+def _cell(target: dict[str, Any], outputs: Iterator[float]) -> Any:
+    if "classes" in target:
+        return target["classes"][np.argmax([next(outputs) for _ in target["classes"]])]
+    value = next(outputs)
+    # Six decimals, or six digits of a small value.
+    return round(value, 6) if abs(value) >= 0.1 else float(f"{value:.6g}")
 
 
 def _mesh_rows(model: Any, sources: Iterable[str]) -> _Rows:

@@ -4,6 +4,7 @@ from .activation import Activation
 from .batch_norm import BatchNorm
 from .dropout import Dropout
 from .edge_basis import EdgeBasis, EdgeTerms
+from .field_coupling import FieldCoupling
 from .field_product import FieldProduct
 from .fused_message_passing import FusedMessagePassing
 from .fused_tensor_product import FusedTensorProduct
@@ -17,7 +18,7 @@ from .linear import Linear
 from .mesh_conv import MeshConv
 from .orientation_pool import OrientationPool
 from .permutation_conv import PermutationConv
-from .readout import ScalarReadout, TensorReadout, VectorReadout
+from .readout import PseudoscalarReadout, ScalarReadout, TensorReadout, VectorReadout
 from .resample import LatLonToSphere, SphereToLatLon
 from .set_conv import SetConv
 from .tensor_product_conv import TensorProductConv
@@ -28,6 +29,7 @@ __all__ = [
     "Dropout",
     "EdgeBasis",
     "EdgeTerms",
+    "FieldCoupling",
     "FieldProduct",
     "FusedMessagePassing",
     "FusedTensorProduct",
@@ -43,6 +45,7 @@ __all__ = [
     "MeshConv",
     "OrientationPool",
     "PermutationConv",
+    "PseudoscalarReadout",
     "ScalarReadout",
     "SetConv",
     "SphereToLatLon",

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernels.checks import out_of_range
+from ..kernels.indices import sort_edges
 
 INSTALLED = importlib.util.find_spec("torch_scatter") is not None
 REDUCTIONS = ("sum", "add", "mean", "max", "min")
@@ -31,28 +31,16 @@ class _Segments(torch.autograd.Function):
         return _Segments.apply(gradient, ctx.pointer, ctx.edges, not ctx.repeat), None, None, None
 
 
-def _sort(index: Tensor, size: int) -> tuple[Tensor | None, Tensor]:
-    """The order that sorts ``index``, unless it is known to be sorted, and each run's start."""
-    ordered, order = index.sort(stable=True)
-    valid = (index >= 0) & (index < size)
-    if not index.is_cpu:
-        torch._assert_async(valid.all(), "'edge_index' holds an index out of range")
-    elif not valid.all():
-        position = int(valid.int().argmin())
-        raise out_of_range("edge_index", int(index[position]), position, size)
-    pointer = torch.searchsorted(ordered, torch.arange(size + 1, device=index.device))
-    return None if index.is_cpu and torch.equal(ordered, index) else order, pointer
-
-
 def aggregate(messages: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
     """Reduce ``[..., E, dim]`` at the nodes in ``index``."""
     import torch_scatter
 
-    order, pointer = _sort(index, size)
+    pointer, order = sort_edges(index, size)
+    is_sorted = index.is_cpu and bool((order.diff() == 1).all())
     rows = messages.movedim(-2, 0)
 
     def total(values: Tensor) -> Tensor:
-        values = values if order is None else values.index_select(0, order)
+        values = values if is_sorted else values.index_select(0, order)
         return _Segments.apply(values, pointer, len(values), False)
 
     if reduce in ("max", "min"):

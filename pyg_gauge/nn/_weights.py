@@ -1,9 +1,11 @@
 """The flat parameter that holds a layer's dense blocks."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 
-from ..kernels import Block
+from ..kernels import Block, MixedProduct, Mixing, Slot
 
 
 def block_views(weight: Tensor, blocks: tuple[Block, ...]) -> list[Tensor]:
@@ -17,3 +19,14 @@ def reset_blocks(weight: Tensor, blocks: tuple[Block, ...], fan_ins: list[float]
     """Draw each block with variance ``1 / fan_in``, as suits the learning rates of torch layers."""
     for matrix, fan_in in zip(block_views(weight, blocks), fan_ins, strict=True):
         matrix.normal_(std=fan_in**-0.5)
+
+
+def matrices_by_output(weight: Tensor, form: Mixing | MixedProduct) -> list[Tensor]:
+    """One matrix for each output that blocks write: those blocks, one above the other."""
+    outputs: dict[int, Slot] = {}
+    for block, slots, *_ in form.links if isinstance(form, Mixing) else form.couplings:
+        outputs[block] = min(outputs.get(block, slots[1]), slots[1])
+    groups = defaultdict(list)
+    for block, matrix in enumerate(block_views(weight, form.blocks)):
+        groups[outputs[block]].append(matrix)
+    return [torch.cat(group) for group in groups.values()]

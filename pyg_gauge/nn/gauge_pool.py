@@ -7,8 +7,8 @@ from torch_geometric.utils import scatter
 
 from ..groups import Group, field_type, planar_group
 from ..kernels import EdgeProduct, Index, Operand, Path, Slot, Term, contract
+from ..kernels.indices import sort_edges
 from ..kernels.memo import derived
-from ._expect import expect
 from ._layout import segments
 from ._surface import read_edges
 from .fused_message_passing import Features, FusedMessagePassing
@@ -155,12 +155,12 @@ class GaugePool(FusedMessagePassing):
 
 def _slots(edge_index: Tensor, receivers: int) -> tuple[Tensor, Tensor, int]:
     """Equally many slots for each receiver: their edges, which repeat, and the graph into them."""
-    expect((edge_index[1] >= 0) & (edge_index[1] < receivers), "'edge_index' is out of range")
-    degree = edge_index[1].bincount(minlength=receivers)[:, None]
+    starts, order = sort_edges(edge_index[1], receivers)
+    degree = starts.diff()[:, None]
     width = int(degree.max()) if edge_index.numel() else 1
     slot = (degree > 0).expand(-1, width).flatten().nonzero()[:, 0]
-    place = degree.cumsum(0) - degree + torch.arange(width).to(degree) % degree.clamp(min=1)
-    edges = edge_index[1].argsort(stable=True)[place.flatten()[slot]]
+    place = starts[:-1, None] + torch.arange(width).to(degree) % degree.clamp(min=1)
+    edges = order[place.flatten()[slot]]
     return edges, torch.stack([edge_index[0, edges], slot]), width
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from ..groups import Group, field_type
 from ..kernels import Block, Link, Mixing, Slot, contract
 from ._layout import segments
-from ._weights import reset_blocks
+from ._weights import matrices_by_output, reset_blocks
 from .scalar_bias import ScalarBias
 
 
@@ -57,6 +57,10 @@ class Linear(torch.nn.Module):
         reset_blocks(self.weight, self._mixing.blocks, self._fan_ins)
         if self.bias is not None:
             self.bias.reset_parameters()
+
+    def weight_matrices(self, weight: Tensor) -> list[Tensor]:
+        """The dense matrices in a tensor of the shape of ``self.weight``, for optimizers."""
+        return matrices_by_output(weight, self._mixing)
 
     def forward(self, x: Tensor) -> Tensor:
         self.in_fields.check(x)

@@ -17,16 +17,32 @@ class RadialSpline(torch.nn.Module):
         channels: The number of functions.
         intervals: The number of spline pieces.
         hidden: The width of the network.
-        features: The number of smooth functions of distance that the network reads.
+        features: The number of smooth bumps that it reads: by default 16, or 24 with ``bond``.
+        bond: A typical distance to the nearest neighbour, as a share of the cutoff. With it, the
+            network resolves short distances more finely than long ones, and the functions start
+            small where the many far neighbours are.
     """
 
-    def __init__(self, channels: int, intervals: int, hidden: int = 64, features: int = 16) -> None:
+    def __init__(
+        self,
+        channels: int,
+        intervals: int,
+        hidden: int = 64,
+        features: int | None = None,
+        bond: float | None = None,
+    ) -> None:
         super().__init__()
         place = (torch.arange(intervals + SPAN - 1, dtype=torch.float64)[:, None] - 1) / intervals
-        centers = torch.linspace(0, 1, features, dtype=torch.float64)
-        self.features = Constant(2 * torch.exp(-0.5 * ((place - centers) * features) ** 2))
         envelope = torch.cos(0.5 * math.pi * place.clamp(min=0))
         envelope[intervals:] = 0
+        features = features or (16 if bond is None else 24)
+        if bond is not None:
+            envelope *= 1.5 * (2 / (1 + (place / bond) ** 2)) ** 1.5
+            place = 1 - place.clamp(min=0.01).log() / math.log(0.47 * bond)
+        centers = torch.linspace(0, 1, features, dtype=torch.float64)
+        sharpness = features * (1 if features >= 16 else 0.8)  # sums of few bumps would ripple
+        bumps = 2 * torch.exp(-0.5 * ((place - centers) * sharpness) ** 2)
+        self.features = Constant(bumps * (bumps > 1e-12))  # subnormal numbers are slow
         self.envelope = Constant(envelope)
         self.hidden_weight = torch.nn.Parameter(torch.empty(features, hidden))
         self.weight = torch.nn.Parameter(torch.empty(hidden, channels))

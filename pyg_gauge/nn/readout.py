@@ -1,4 +1,4 @@
-"""From node features in 3D to one scalar, vector or tensor for each graph."""
+"""From node features in 3D to scalars, a vector or a tensor for each graph."""
 
 from typing import Any
 
@@ -23,8 +23,11 @@ class _Readout(torch.nn.Module):
     def reset_parameters(self) -> None:
         self.linear.reset_parameters()
 
+    def _at_nodes(self, x: Tensor) -> Tensor:
+        return self.linear(x)
+
     def forward(self, x: Tensor, batch: Tensor | None = None, size: int | None = None) -> Tensor:
-        out = self.linear(x)
+        out = self._at_nodes(x)
         if self.aggr is None:
             return out
         if batch is None:
@@ -67,3 +70,20 @@ class TensorReadout(_Readout):
 
     def forward(self, x: Tensor, batch: Tensor | None = None, size: int | None = None) -> Tensor:
         return (super().forward(x, batch, size) @ self.to_cartesian.value).unflatten(-1, (3, 3))
+
+
+class PseudoscalarReadout(_Readout):
+    """Numbers that change sign in a mirror, ``[graphs, channels]``. See :class:`ScalarReadout`.
+
+    Each node gives the triple product of three vectors that are mixed from its ``1o`` fields, so
+    it needs three of those or more.
+    """
+
+    def __init__(self, irreps_in: Any, channels: int = 1, aggr: str | None = "sum") -> None:
+        super().__init__(irreps_in, f"{3 * channels}x1o", aggr)
+        if sum(n for n, field in self.linear.in_fields.runs if field.name == "1o") < 3:
+            raise ValueError(f"A triple product needs at least 3x1o, got {self.linear.in_fields}")
+
+    def _at_nodes(self, x: Tensor) -> Tensor:
+        a, b, c = self.linear(x).unflatten(-1, (3, -1, 3)).unbind(-3)
+        return (a * torch.linalg.cross(b, c)).sum(dim=-1)

@@ -11,14 +11,10 @@ class ScalarBias(torch.nn.Module):
 
     def __init__(self, fields: FieldType) -> None:
         super().__init__()
-        source: list[int] = []
-        count = 0
-        for copies, field in fields.runs:
-            for _ in range(copies):
-                count += field.is_permutation
-                source += [count if field.is_permutation else 0] * field.dim
-        self.register_buffer("source", torch.tensor(source), persistent=False)
-        self.weight = torch.nn.Parameter(torch.zeros(count))
+        biased = torch.tensor([field.is_permutation for n, field in fields.runs for _ in range(n)])
+        source = (biased.cumsum(0) * biased)[fields.component_fields()]
+        self.register_buffer("source", source, persistent=False)
+        self.weight = torch.nn.Parameter(torch.zeros(int(biased.sum())))
 
     @classmethod
     def where_possible(cls, fields: FieldType, wanted: bool) -> "ScalarBias | None":

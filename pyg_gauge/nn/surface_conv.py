@@ -10,7 +10,7 @@ from ..kernels import contract
 from ..kernels.memo import derived
 from ._surface import read_edges
 from ._surface_kernel import SurfaceKernel
-from ._weights import block_views, reset_blocks
+from ._weights import block_views, matrices_by_output, reset_blocks
 from .fused_message_passing import Features, FusedMessagePassing, Path, check_edge_attr
 from .irrep_basis import IrrepBasis
 from .scalar_bias import ScalarBias
@@ -52,6 +52,10 @@ class SurfaceConv(FusedMessagePassing):
             torch.nn.init.normal_(self.edge_weight, std=0.5 * len(self.edge_weight) ** -0.5)
         if self.bias is not None:
             self.bias.reset_parameters()
+
+    def weight_matrices(self, weight: Tensor) -> list[Tensor]:
+        """The dense matrices in a tensor of the shape of ``self.weight``, for optimizers."""
+        return matrices_by_output(weight, self.kernel.form)
 
     def forward(
         self,

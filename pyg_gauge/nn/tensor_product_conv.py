@@ -23,7 +23,7 @@ from ..kernels import (
 )
 from ..kernels.memo import derived
 from ._layout import coupling_terms, irreps_segments
-from ._weights import block_views, reset_blocks
+from ._weights import block_views, matrices_by_output, reset_blocks
 from .constant import Constant
 from .edge_basis import SPAN, EdgeBasis, EdgeTerms
 from .fused_message_passing import Features, FusedMessagePassing, check_edge_attr
@@ -60,6 +60,10 @@ class TensorProductConv(FusedMessagePassing):
         intervals: The number of pieces of the radial splines.
         radial_hidden: The width of the radial network.
         path: See :class:`FusedMessagePassing`.
+        bond_length: A typical distance to the nearest neighbour, such as 1.5 Å. The radial network
+            then works on a logarithmic scale, which learns molecules from fewer samples.
+        radial_features: How many smooth bumps that network reads: by default 16, or 24 with a
+            ``bond_length``. Fewer give smoother functions, which overfit small sets less.
 
     Shapes:
         - ``x``: ``[..., N, irreps_in.dim]``
@@ -79,6 +83,8 @@ class TensorProductConv(FusedMessagePassing):
         intervals: int = 48,
         radial_hidden: int = 64,
         path: LayerPath = "auto",
+        bond_length: float | None = None,
+        radial_features: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(path, **kwargs)
@@ -95,7 +101,10 @@ class TensorProductConv(FusedMessagePassing):
         self._mixing = self._describe_mixing(1.0 if self.aggr == "mean" else num_neighbors**-0.5)
 
         functions = sum(route.channels for route in self._routes)
-        self.radial = RadialSpline(functions, intervals, radial_hidden)
+        if bond_length is not None and not 0 < bond_length <= cutoff:
+            raise ValueError(f"'bond_length' must be between 0 and the cutoff, got {bond_length}")
+        bond = None if bond_length is None else bond_length / cutoff
+        self.radial = RadialSpline(functions, intervals, radial_hidden, radial_features, bond)
         self.weight = torch.nn.Parameter(torch.empty(self._mixing.operands[2].width))
         self.edge_weight = (
             torch.nn.Parameter(torch.empty(edge_dim, functions)) if edge_dim else None
@@ -113,6 +122,10 @@ class TensorProductConv(FusedMessagePassing):
         reset_blocks(self.weight, self._mixing.blocks, fan_ins)
         if self.edge_weight is not None:
             torch.nn.init.normal_(self.edge_weight, std=0.5 * len(self.edge_weight) ** -0.5)
+
+    def weight_matrices(self, weight: Tensor) -> list[Tensor]:
+        """The dense matrices in a tensor of the shape of ``self.weight``, for optimizers."""
+        return matrices_by_output(weight, self._mixing)
 
     def forward(
         self,

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..datasets.ico_mnist import IcoMNIST, draw_rotations, project
+from ..datasets.ico_mnist import IcoMNIST, project
+from ..geometry.icosahedral import draw_rotations
 from ..models import IcoClassifier
 from .task import Split, Task
 
@@ -65,5 +66,6 @@ def ico_mnist_task(root: str | Path, rotation: str = "none", seed: int = 0, **co
         maximize=True,
         learning_rate=3e-3,
         weight_decay=0.05,
+        optimizer="soap" if rotation == "random" else "adamw",
         info={"dataset": "IcoMNIST", "rotation": rotation},
     )

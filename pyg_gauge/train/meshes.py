@@ -12,7 +12,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import scatter
 
 from ..datasets import SHREC11, MeshFolder
-from ..datasets.ico_mnist import draw_rotations
+from ..geometry.icosahedral import draw_rotations
 from ..models import MeshClassifier, MeshUNet
 from .task import Split, Task
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from .._files import atomic_path
+from .soap import Soap
 from .task import Task, evaluate
 from .team import Team
 
@@ -38,15 +39,24 @@ class Progress:
 
 
 class TaskModule(lightning.LightningModule):
-    """Trains ``task`` for ``minutes``, counted from the end of the first step."""
+    """Trains ``task`` for ``minutes``, counted from the end of the first step, or for ``steps``."""
 
-    def __init__(self, task: Task, minutes: float, seed: int, checkpoint: Path) -> None:
+    def __init__(
+        self, task: Task, minutes: float, steps: int | None, seed: int, checkpoint: Path
+    ) -> None:
         super().__init__()
         self.task, self.model, self.seed, self.checkpoint = task, task.model, seed, checkpoint
-        self.budget = 60 * minutes
+        self.budget, self._counts_steps = steps or 60 * minutes, steps is not None
         self.progress = Progress()
         self._last_tick: float | None = None
         self._last_saved = 0.0
+
+    @property
+    def spent(self) -> float:
+        """How much of the budget is gone, in its unit."""
+        return min(
+            self.progress.steps if self._counts_steps else self.progress.seconds, self.budget
+        )
 
     def setup(self, stage: str) -> None:
         self.team = Team(self.trainer.world_size > 1)
@@ -59,29 +69,36 @@ class TaskModule(lightning.LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         self._trained = list(self.parameters())
-        self._optimizer = torch.optim.AdamW(
-            self._trained, betas=(0.9, 0.99), weight_decay=self.task.weight_decay, fused=True
-        )
+        self._optimizer: torch.optim.Optimizer
+        if self.task.optimizer == "soap":
+            self._optimizer = Soap(self.model, weight_decay=self.task.weight_decay)
+        else:
+            self._optimizer = torch.optim.AdamW(
+                self._trained, betas=(0.9, 0.99), weight_decay=self.task.weight_decay, fused=True
+            )
         return self._optimizer
 
     def on_train_start(self) -> None:
         self._bar = tqdm(
             desc=f"Training {self.task.name}",
             total=self.budget,
-            initial=min(self.progress.seconds, self.budget),
-            bar_format="{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}",
+            initial=self.spent,
+            unit="steps" if self._counts_steps else "s",
+            bar_format="{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} {unit}{postfix}",
             mininterval=1.0,
             disable=self.team.rank > 0,
         )
 
     def training_step(self, batch: Any, index: int) -> Tensor:
-        done = min(self.progress.seconds / self.budget, 1.0)
+        done = self.spent / self.budget
         # Warm-up takes a share of the time, and some steps however short the time is.
         rising = min(0.01 + done / WARMUP, (self.progress.steps + 1) / 100)
         self._optimizer.param_groups[0]["lr"] = self.task.learning_rate * min(rising, 1 - done)
         return self.task.loss(self.model(batch), batch)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if isinstance(optimizer, Soap):  # which clips by itself
+            return
         gradients = [each.grad for each in self._trained if each.grad is not None]
         norm = torch.stack(torch._foreach_norm(gradients)).norm()
         # The fused optimizer divides by this as it reads the gradients, which clips them for free.
@@ -93,7 +110,7 @@ class TaskModule(lightning.LightningModule):
         if self._last_tick is not None:
             progress.samples += min(self.task.batch_size, self.task.train.size)
         self._tick()
-        passed = sum(progress.seconds >= share * self.budget for share in VALIDATION_TIMES)
+        passed = sum(self.spent >= share * self.budget for share in VALIDATION_TIMES)
         finished = passed == len(VALIDATION_TIMES)
         if finished or passed > len(progress.history):
             self._validate()
@@ -112,7 +129,7 @@ class TaskModule(lightning.LightningModule):
         elapsed = self.team.leaders(0.0 if self._last_tick is None else now - self._last_tick)
         self._last_tick = now
         self.progress.seconds += elapsed
-        self._bar.update(min(self.progress.seconds, self.budget) - self._bar.n)
+        self._bar.update(self.spent - self._bar.n)
         return elapsed
 
     def _validate(self) -> None:

@@ -3,16 +3,26 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from ..datasets import QM9
+from ..datasets._flat import FlatStructures
+from ..datasets.qm9 import Target
 from ..models import MoleculeNet
-from .task import Split, Task
+from .atoms import structure_split
+from .references import calibrate
+from .task import Task
 
-_READOUTS = {"mu": "dipole", "r2": "extent", "homo": "mean", "lumo": "mean", "gap": "mean"}
+TENSOR = Target("polarizability", "", "a0^3")
+_READOUTS = {
+    "mu": "dipole",
+    "r2": "multipole_extent",
+    **dict.fromkeys(["homo", "lumo", "gap"], "attention"),
+    TENSOR.name: "tensor",
+}
+_MODEL = {"block": "rich"}
 
 # Test MAE after full GPU training, in the order of QM9.targets: table 3 of arXiv 2102.09844, and
 # for PaiNN the comparison that Equiformer's authors present.
@@ -23,68 +33,48 @@ PUBLISHED = {
 }
 
 
-class _Molecules:
-    """Batches cut straight from the data set's flat arrays: a ``Data`` for each is too slow."""
-
-    def __init__(self, dataset: QM9, column: int) -> None:
-        self.z, self.pos = dataset._data.z.numpy(), dataset._data.pos.numpy()
-        self.y, self.starts = dataset._data.y[:, column].numpy(), dataset.slices["z"].numpy()
-
-    def collate(self, members: Tensor) -> Data:
-        chosen = members.numpy()
-        counts = self.starts[chosen + 1] - self.starts[chosen]
-        batch = np.repeat(np.arange(len(chosen)), counts)
-        atoms = np.arange(len(batch)) + (self.starts[chosen + 1] - counts.cumsum())[batch]
-        arrays = {"z": self.z[atoms], "pos": self.pos[atoms], "y": self.y[chosen], "batch": batch}
-        return Data(num_graphs=len(chosen), **{k: torch.from_numpy(v) for k, v in arrays.items()})
-
-    def split(self, members: Tensor, model: MoleculeNet) -> Split:
-        return Split(
-            len(members), lambda positions: model.prepare(self.collate(members[positions]))
-        )
-
-
-def fit_reference(model: MoleculeNet, train: Data) -> float:
-    """Set the elements' constant terms by least squares, and return the spread that is left."""
-    counts = torch.zeros(len(train.y), len(model.elements), dtype=torch.float64)
-    counts.index_put_((train.batch, model.species[train.z]), counts.new_ones(()), accumulate=True)
-    atoms = counts.sum(dim=1, keepdim=True)
-    if model.readout in ("dipole", "extent"):
-        return 1.0
-    design = counts / atoms if model.readout == "mean" else counts
-    solution = torch.linalg.lstsq(design, train.y[:, None], driver="gelsd").solution[:, 0]
-    model.reference[model.elements] = solution
-    spread = float((train.y - design @ solution).std())
-    model.scale.fill_(spread if model.readout == "mean" else spread / float(atoms.mean().sqrt()))
-    return spread
-
-
 def qm9_task(root: str | Path, target: str = "U0", seed: int = 0, **config: Any) -> Task:
-    """One target on the usual split. ``config`` goes to :class:`~pyg_gauge.models.MoleculeNet`."""
-    column = QM9.target_index(target)
-    name, _, unit = QM9.targets[column]
-    error_unit, factor = QM9.targets[column].error_unit
+    """One target on the usual split. ``config`` goes to :class:`~pyg_gauge.models.MoleculeNet`.
+
+    The target ``"polarizability"`` is the whole tensor, which learns from its eigenvalues.
+    """
+    is_tensor = str(target).lower() == TENSOR.name
+    chosen = TENSOR if is_tensor else QM9.targets[QM9.target_index(target)]
+    error_unit, factor = chosen.error_unit
     dataset = QM9(root)
-    molecules = _Molecules(dataset, column)
-    members = dataset.get_idx_split()
+    z, members = dataset._data.z, dataset.get_idx_split()
+    y = dataset.principal_polarizabilities() if is_tensor else dataset._data.y
+    molecules = FlatStructures(
+        {"z": z.numpy(), "pos": dataset._data.pos.numpy()},
+        {"y": (y if is_tensor else y[:, [QM9.target_index(target)]]).numpy()},
+        dataset.slices["z"].numpy(),
+    )
     torch.manual_seed(seed)
-    model = MoleculeNet(**{"readout": _READOUTS.get(name, "sum"), **config})
-    splits = {key: molecules.split(each, model) for key, each in members.items()}
+    model = MoleculeNet(**{"readout": _READOUTS.get(chosen.name, "sum"), **_MODEL, **config})
     train = molecules.collate(members["train"])
-    spread = fit_reference(model, train)
+    (fit,) = calibrate(model, lambda: [train])
+    splits = {key: structure_split(molecules, each, model) for key, each in members.items()}
+
+    def errors(prediction: Tensor, batch: Data) -> Tensor:
+        values = torch.linalg.eigvalsh(prediction) if is_tensor else prediction[:, None]
+        return (values - batch.y).abs()
+
     return Task(
-        name=f"qm9-{name}",
+        name=f"qm9-{chosen.name}",
         model=model,
         train=splits["train"],
         valid=splits["valid"],
         tests={"": splits["test"]},
-        loss=lambda prediction, batch: (prediction - batch.y).abs().mean() / spread,
-        metrics=lambda prediction, batch: {"mae": (prediction - batch.y).abs() * factor},
+        loss=lambda prediction, batch: errors(prediction, batch).mean() / fit.spread,
+        metrics=lambda prediction, batch: {"mae": errors(prediction, batch) * factor},
         units={"mae": error_unit},
+        batch_size=64,
+        learning_rate=5e-3,
+        optimizer="soap",
         info={
             "dataset": "QM9",
-            "target": name,
-            "unit": unit,
+            "target": chosen.name,
+            "unit": chosen.unit,
             "max_heavy_atoms": int(train.batch[train.z > 1].bincount().max()),
         },
     )

@@ -1,6 +1,5 @@
-"""One training run and its folder."""
+"""One training run."""
 
-import itertools
 import json
 import logging
 import math
@@ -12,21 +11,33 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities import rank_zero_only
 
 from .._files import atomic_path, write_atomically
+from ..models import MoleculeNet
 from ..models.saved import ARCHITECTURES, save_model
 from ..plot import plot_learning_curve
+from ._folder import (
+    began_with_adamw,
+    claim,
+    default_folder,
+    network,
+    read_json,
+    run_settings,
+    stored_settings,
+)
 from .module import TaskModule
 from .task import Task, evaluate
 
 
 def fit(
     task: Task,
-    minutes: float,
+    minutes: float = 10.0,
     out: str | Path | None = None,
     seed: int = 0,
     devices: int = 1,
     nodes: int = 1,
+    steps: int | None = None,
 ) -> dict[str, Any]:
     """Train for ``minutes``, keep the weights that validate best, and test them once.
 
@@ -36,6 +47,8 @@ def fit(
 
     ``devices`` GPUs, or else CPU processes, on each of ``nodes`` machines share every batch.
     Lightning starts the other processes of a machine by running this program again.
+
+    ``steps`` replaces the time budget, which makes a run repeatable.
     """
     if min(devices, nodes) < 1 or min(task.batch_size, task.train.size) % (devices * nodes):
         raise ValueError(
@@ -43,26 +56,28 @@ def fit(
         )
     if not 0 < minutes < math.inf:
         raise ValueError(f"The time budget must be a positive number of minutes, got {minutes}")
-    settings = {
-        "task": task.name,
-        "minutes": minutes,
-        "seed": seed,
-        "batch_size": task.batch_size,
-        "learning_rate": task.learning_rate,
-        "model": getattr(task.model, "config", type(task.model).__name__),
-    }
-    settings = json.loads(json.dumps(settings))
-    folder = _default_folder(settings) if out is None else Path(out)
-    _claim(folder, settings)
-    if (finished := _read(folder / "metrics.json")) is not None:
+    if steps is not None and steps < 1:
+        raise ValueError(f"The number of steps must be positive, got {steps}")
+    budget = {"minutes": None if steps else minutes, "steps": steps, "seed": seed}
+    folder = default_folder(task, budget) if out is None else Path(out)
+    if began_with_adamw(task, budget, stored := stored_settings(folder)):
+        task.optimizer = "adamw"
+        if isinstance(task.model, MoleculeNet):
+            task.model = MoleculeNet(**stored["model"])
+        task.batch_size, task.learning_rate = stored["batch_size"], stored["learning_rate"]
+    claim(folder, run_settings(task, budget))
+    if (finished := read_json(folder / "metrics.json")) is not None:
         print(f"{folder} has finished. Choose another folder to train again.", file=sys.stderr)
         return finished | {"folder": str(folder)}
 
     checkpoint = folder / "last.ckpt"
-    module = TaskModule(task, minutes, seed, checkpoint)
+    module = TaskModule(task, minutes, steps, seed, checkpoint)
+    for remark in task.remarks:
+        rank_zero_only(print)(remark, file=sys.stderr)
     _train(module, checkpoint, devices, nodes)
     progress = module.progress
     task.model.load_state_dict(progress.best_weights)
+    training_seconds = progress.seconds - progress.validation_seconds
     results = {
         "task": task.name,
         "test": {
@@ -72,11 +87,12 @@ def fit(
         },
         "validation": progress.best,
         "units": task.units,
-        "samples_per_second": progress.samples / (progress.seconds - progress.validation_seconds),
+        "samples_per_second": progress.samples / max(training_seconds, 1e-9),
         "steps": progress.steps,
         "seconds": progress.seconds,
         "parameters": sum(each.numel() for each in task.model.parameters()),
         "threads": torch.get_num_threads(),
+        "remarks": task.remarks,
         "history": progress.history,
     }
     if module.team.rank == 0:
@@ -116,8 +132,8 @@ def _train(module: TaskModule, checkpoint: Path, devices: int, nodes: int) -> No
 
 
 def _save(task: Task, folder: Path, results: dict[str, Any]) -> None:
-    if type(task.model) in ARCHITECTURES.values():
-        save_model(task.model, folder, task.info | {"test": results["test"]})
+    if type(network(task)) in ARCHITECTURES.values():
+        save_model(network(task), folder, task.info | {"test": results["test"]})
     else:
         with atomic_path(folder / "weights.pt") as path:
             torch.save(task.model.state_dict(), path)
@@ -127,28 +143,3 @@ def _save(task: Task, folder: Path, results: dict[str, Any]) -> None:
         figure.savefig(path)
     # Last, since it marks the run as finished.
     write_atomically(folder / "metrics.json", json.dumps(results, indent=2).encode())
-
-
-def _read(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
-
-
-def _default_folder(settings: dict[str, Any]) -> Path:
-    for number in itertools.count(1):
-        folder = Path("runs") / (settings["task"] + (f"-{number}" if number > 1 else ""))
-        unfinished = not (folder / "metrics.json").exists()
-        if not folder.exists() or (unfinished and _read(folder / "run.json") == settings):
-            break
-    return folder
-
-
-def _claim(folder: Path, settings: dict[str, Any]) -> None:
-    """Refuse to resume or overwrite another run."""
-    if any((folder / name).exists() for name in ("last.ckpt", "metrics.json", "model.json")):
-        stored = _read(folder / "run.json") or {}
-        if different := [key for key in settings if stored.get(key) != settings[key]]:
-            raise ValueError(
-                f"{folder} holds another run, with {different[0]} = {stored.get(different[0])}. "
-                "Repeat its settings to resume it, or choose another folder."
-            )
-    write_atomically(folder / "run.json", json.dumps(settings, indent=2).encode())

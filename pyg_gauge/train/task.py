@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -30,10 +30,13 @@ class Task:
         valid: The samples that choose the saved weights.
         tests: Samples that are measured once, at the end. A key is added to each metric's name.
         loss: Maps predictions and their batch to one number.
-        metrics: Maps them to a value for each sample. The first metric chooses the weights.
+        metrics: Maps them to the values to average. The first metric chooses the weights.
         units: The unit of each metric.
         maximize: Whether the first metric is better high.
+        optimizer: ``"adamw"``, or ``"soap"`` for :class:`Soap`.
         info: Saved with the model.
+        data: Identifies the samples, so that a run is never resumed on others.
+        remarks: What the user should read before training starts.
     """
 
     name: str
@@ -49,6 +52,9 @@ class Task:
     learning_rate: float = 3e-3
     weight_decay: float = 0.0
     info: dict[str, Any] = field(default_factory=dict)
+    optimizer: Literal["adamw", "soap"] = "adamw"
+    data: dict[str, Any] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
 
 
 @torch.no_grad()
@@ -58,11 +64,12 @@ def evaluate(task: Task, split: Split, team: Team | None = None) -> dict[str, fl
     model, training = task.model, task.model.training
     device = next(model.parameters()).device
     model.eval()
-    sums: dict[str, float] = defaultdict(float)
+    sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
     for positions in torch.arange(split.size).split(2 * task.batch_size)[team.rank :: team.size]:
         batch = split.collate(positions).to(device)
         for name, values in task.metrics(model(batch), batch).items():
-            sums[name] += float(values.double().sum())
+            sums[name] += sums[name].new_tensor([float(values.double().sum()), values.numel()])
     model.train(training)
-    shares = team.gather(sums)
-    return {name: sum(share[name] for share in shares) / split.size for name in shares[0]}
+    shares = team.gather(dict(sums))
+    totals = {name: sum(share[name] for share in shares if name in share) for name in shares[0]}
+    return {name: float(total / count) for name, (total, count) in totals.items() if count}  # type: ignore[misc]

@@ -34,3 +34,9 @@ def test_pre_filter_and_pre_transform(tmp_path, monkeypatch):
     assert [(data.smiles, data.num_edges) for data in dataset] == [("N", 12), ("C#C", 12)]
     with pytest.raises(ValueError, match="needs all"):
         dataset.get_idx_split()
+
+
+def test_principal_polarizabilities_line_up_with_alpha(qm9):
+    values = qm9.principal_polarizabilities()
+    assert values[3].tolist() == pytest.approx([10.491, 10.491, 27.863])  # acetylene
+    assert (values.mean(dim=1) - qm9._data.y[:, 1]).abs().quantile(0.999) < 0.05

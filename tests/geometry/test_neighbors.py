@@ -86,3 +86,10 @@ def test_edges_exactly_at_the_cutoff_come_in_pairs():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         find_neighbors(**{"pos": torch.eye(3), "r": 2.0} | options)
+
+
+def test_more_edges_than_memory_holds_are_refused():
+    with pytest.raises(ValueError, match=r"needs about .* GB"):
+        find_neighbors(torch.rand(1_000_000, 3), 5.0)
+    with pytest.raises(ValueError, match=r"needs about .* GB"):
+        find_neighbors(torch.rand(500_000, 3), 45.0, cell=torch.eye(3)[None])

@@ -90,7 +90,7 @@ def test_autocast(device, name):
 @pytest.mark.triton
 def test_a_bad_edge_is_reported():
     case = random_case(random_product, 0)
-    with use_backend("triton"), pytest.raises(RuntimeError, match="'edge_index' holds an index"):
+    with use_backend("triton"), pytest.raises(IndexError, match="'edge_index' holds"):
         case._replace(edge_index=case.edge_index + 1).partials([1])
 
 

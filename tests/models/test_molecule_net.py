@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
 from pyg_gauge.models import MoleculeNet, load_model, load_pretrained, save_model
+from pyg_gauge.models._readouts import READOUTS
 from pyg_gauge.testing import assert_equivariant
 
 
@@ -26,12 +27,14 @@ def small_model(**options):
 ETHANOL = from_atoms(molecule("CH3CH2OH"))
 
 
-@pytest.mark.parametrize("readout", ["sum", "mean", "dipole", "extent"])
-def test_invariance_and_batching(readout):
+@pytest.mark.parametrize("readout", [*READOUTS, ["sum", "attention", "dipole"]], ids=str)
+def test_symmetry_and_batching(readout):
     model = small_model(readout=readout)
-    graphs = [ETHANOL, from_atoms(molecule("H2O")), from_atoms(molecule("C"))]
+    chiral = ETHANOL.clone().apply(lambda pos: pos + 0.1 * torch.randn_like(pos), "pos")
+    graphs = [chiral, from_atoms(molecule("H2O")), from_atoms(molecule("C"))]
     batch = Batch.from_data_list(graphs)
-    assert_equivariant(model, batch)
+    kinds = {"vector": "1o", "tensor": "tensor", "pseudoscalar": "0o"}
+    assert_equivariant(model, batch, output=kinds.get(str(readout)))
     assert_close(model(batch), torch.cat([model(graph) for graph in graphs]))
 
 
@@ -103,7 +106,9 @@ def test_a_failed_save_keeps_the_old_model(tmp_path, monkeypatch):
     assert torch.equal(load_model(tmp_path)(ETHANOL), model(ETHANOL))
 
 
-def test_shipped_model_knows_qm9(qm9):
-    """It also pins format version 1: the shipped files are a model as users store them."""
-    batch = Batch.from_data_list(list(qm9[qm9.get_idx_split()["valid"][:200]]))
-    assert (load_pretrained()(batch) - batch.y[:, 7]).abs().mean() < 0.02
+@pytest.mark.parametrize(("target", "error"), [("U0", 0.009), ("mu", 0.02)])
+def test_shipped_models_know_qm9(qm9, target, error):
+    batch = Batch.from_data_list(list(qm9[qm9.get_idx_split()["valid"][:500]]))
+    model = load_pretrained(f"qm9-{target}")
+    assert (model(batch) - batch.y[:, qm9.target_index(target)]).abs().mean() < error
+    assert sum(each.nbytes for each in model.state_dict().values()) < 3e6

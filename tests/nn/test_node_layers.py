@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from e3nn import o3
@@ -71,3 +73,21 @@ def test_readouts(readout, kind, shape):
 def test_tensor_is_symmetric():
     tensor = nn.TensorReadout(IRREPS)(torch.randn(5, DIM))
     assert_close(tensor, tensor.mT)
+
+
+def test_field_coupling_equals_e3nn(float64):
+    irreps = o3.Irreps("2x0e+3x1o+3x2e+3x1e")
+    paths = [
+        (a, b, c, "uuu", True)
+        for a, b, c in itertools.product(range(1, 4), repeat=3)
+        if irreps[c].ir in irreps[a].ir * irreps[b].ir
+    ]
+    oracle = o3.TensorProduct(*[irreps] * 3, paths, path_normalization="none", shared_weights=False)
+    layer = nn.FieldCoupling(irreps)
+    arguments = *torch.randn(2, 7, irreps.dim), torch.randn(7, layer.num_weights)
+    torch.testing.assert_close(layer(*arguments), oracle(*arguments))
+
+
+def test_pseudoscalars_change_sign_in_a_mirror():
+    layer = nn.PseudoscalarReadout("2x0e+3x1o", 2)
+    assert_equivariant(layer, torch.randn(5, 11), inputs=["2x0e+3x1o"], output="2x0o")

@@ -1,10 +1,13 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from torch_geometric.data import Data
 
-from pyg_gauge.train import Task, evaluate, fit
+from pyg_gauge.models import load_model
+from pyg_gauge.train import Task, evaluate, fit, qm9_task
 from pyg_gauge.train.task import Split
 
 
@@ -72,3 +75,20 @@ def test_resumes_where_the_checkpoint_was(tmp_path, monkeypatch):
         range(64)
     )
     assert fit(line_task()[0], 0.001)["folder"] == "runs/line-2"
+
+
+def test_a_budget_of_steps_repeats_exactly(tmp_path):
+    first, second = (fit(line_task()[0], out=tmp_path / name, steps=30) for name in "ab")
+    assert first["steps"] == 30
+    assert first["test"] == second["test"]
+
+
+def test_a_qm9_checkpoint_of_the_first_release_resumes(qm9, data_root, tmp_path):
+    shutil.copytree(Path(__file__).parent / "release_0_1_0", tmp_path, dirs_exist_ok=True)
+    stored = torch.load(tmp_path / "last.ckpt")["progress"]
+    task = qm9_task(data_root / "qm9")
+    task.valid.size = task.tests[""].size = 64
+    results = fit(task, 0.02, tmp_path)
+    assert results["history"][: len(stored["history"])] == stored["history"]
+    assert results["steps"] > stored["steps"] > 0
+    assert load_model(tmp_path).config["irreps"] == "2x0e+1x1o"

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from .. import portable
 from ..forms import ENDS, EdgeProduct, Form, Index, MixedProduct, Mixing, Operand, Path, Slot, Term
+from ..indices import in_range, sort_edges
 from ..memo import derived
 from ..staged import partials_in_stages, sample_by_sample, share_out, shares_edge_outputs
 from .dense import mixing_partial
@@ -58,21 +59,11 @@ def sparse_kernel(form: EdgeProduct, owner: int, wanted: tuple[int, ...]) -> tup
     return triton.jit(scope["kernel"], do_not_specialize=sizes), source
 
 
-def _in_range(name: str, index: Tensor, size: int) -> Tensor:
-    """Indices that are safe to follow. The device reports a bad one when it gets there."""
-    safe = index.clamp(0, max(size - 1, 0))
-    torch._assert_async((safe == index).all(), f"'{name}' holds an index out of range")
-    if size < 1 and index.numel():
-        raise IndexError(f"'{name}' points into a tensor that has no rows")
-    return safe
-
-
 def _edge_order(edge_index: Tensor, owner: int, sizes: tuple[int, int]) -> tuple[Tensor, ...]:
     def sort() -> tuple[Tensor, ...]:
-        ends = [_in_range("edge_index", edge_index[end], sizes[end]) for end in (0, 1)]
-        owners, edges = ends[owner].sort(stable=True)
-        nodes = torch.arange(sizes[owner] + 1, device=owners.device)
-        return torch.searchsorted(owners, nodes), edges, ends[1 - owner][edges]
+        starts, edges = sort_edges(edge_index[owner], sizes[owner])
+        others = in_range("edge_index", edge_index[1 - owner], sizes[1 - owner])
+        return starts, edges, others[edges]
 
     return derived(edge_index, ("device order", owner, sizes), sort)
 
@@ -104,9 +95,7 @@ def _sweep(
         if o.index is Index.LOOKUP
     ]:
         assert lookup is not None
-        knots = derived(
-            lookup, ("knots", *limits), lambda: _in_range("lookup", lookup, min(limits))
-        )
+        knots = derived(lookup, ("knots", *limits), lambda: in_range("lookup", lookup, min(limits)))
 
     table_size = sum(tensors[i].numel() for i in wanted if operands[i].index.is_table)
     tile_rows, copies = max(32 // source.lanes, 1), _SPREAD_COPIES

@@ -1,0 +1,59 @@
+"""One layer of ``MoleculeNet``."""
+
+import torch
+from e3nn import o3
+from torch import Tensor
+
+from .. import nn
+
+_BOND_LENGTH = 1.5  # Å
+
+
+def perceptron(inputs: int, hidden: int, outputs: int) -> torch.nn.Sequential:
+    return torch.nn.Sequential(
+        torch.nn.Linear(inputs, hidden), torch.nn.SiLU(), torch.nn.Linear(hidden, outputs)
+    )
+
+
+class Interaction(torch.nn.Module):
+    def __init__(
+        self,
+        irreps_in: o3.Irreps,
+        irreps_out: o3.Irreps,
+        lmax: int,
+        cutoff: float,
+        rich: bool,
+        radial_features: int | None,
+    ) -> None:
+        super().__init__()
+        self.mix = nn.Linear(irreps_in, irreps_in, bias=False) if rich and irreps_in.lmax else None
+        bond_length = min(_BOND_LENGTH, cutoff) if rich else None
+        self.conv = nn.TensorProductConv(
+            irreps_in,
+            irreps_out,
+            lmax,
+            cutoff,
+            bond_length=bond_length,
+            radial_features=radial_features,
+        )
+        # Runs are in order of degree, so the narrower of two types is the start of the wider.
+        self.growth = irreps_out.dim - irreps_in.dim
+        self.values = nn.Linear(irreps_out, irreps_out, bias=False)
+        self.product = nn.FieldProduct(irreps_out)
+        self.coupling = nn.FieldCoupling(irreps_out) if rich and irreps_out.lmax > 1 else None
+        self.width, self.fields = irreps_out[0].mul, irreps_out.num_irreps
+        weights = self.fields + (0 if self.coupling is None else self.coupling.num_weights)
+        self.gates = perceptron(self.width + self.fields, self.width, weights)
+        self.norm = nn.LayerNorm(irreps_out) if rich else None
+
+    def forward(self, x: Tensor, edge_index: Tensor, terms: nn.EdgeTerms) -> Tensor:
+        skip = torch.nn.functional.pad(x, (0, self.growth)) if self.growth else x
+        x = skip + self.conv(x if self.mix is None else self.mix(x), edge_index, terms)
+        values = self.values(x)
+        invariants = self.product.dot(values, x)
+        gates = self.gates(torch.cat([x[:, : self.width], invariants], dim=1))
+        if self.coupling is not None:
+            gates, weights = gates.split([self.fields, self.coupling.num_weights], dim=1)
+            x = x + self.coupling(values, x, weights)
+        x = x + self.product.scale(values, gates)
+        return x if self.norm is None else self.norm(x)

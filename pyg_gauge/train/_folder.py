@@ -1,0 +1,73 @@
+"""Which folder a run belongs in, by the settings in its ``run.json``."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+from .._files import write_atomically
+from ..models import ForceField
+from .task import Task
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+
+
+def network(task: Task) -> Any:
+    return task.model.model if isinstance(task.model, ForceField) else task.model
+
+
+def run_settings(task: Task, budget: dict[str, Any]) -> dict[str, Any]:
+    settings = {
+        "task": task.name,
+        **budget,
+        "batch_size": task.batch_size,
+        "learning_rate": task.learning_rate,
+        "optimizer": task.optimizer,
+        "model": getattr(network(task), "config", type(network(task)).__name__),
+        "data": task.data,
+    }
+    return json.loads(json.dumps(settings))
+
+
+def stored_settings(folder: Path) -> dict[str, Any]:
+    """With the settings that earlier releases did not write filled in."""
+    stored = read_json(folder / "run.json") or {}
+    if isinstance(stored.get("model"), dict) and "irreps" in stored["model"]:
+        stored["model"] = {"block": "basic", "chiral": False, "radial_features": None} | stored[
+            "model"
+        ]
+    return {"steps": None, "optimizer": "adamw", "data": {}} | stored
+
+
+def began_with_adamw(task: Task, budget: dict[str, Any], stored: dict[str, Any]) -> bool:
+    """Whether this is a run of release 0.1.0, which must go on with its own recipe."""
+    same = all(stored.get(key) == value for key, value in ({"task": task.name} | budget).items())
+    return (
+        same
+        and task.name.startswith(("qm9", "ico-mnist"))
+        and stored["optimizer"] != task.optimizer == "soap"
+    )
+
+
+def default_folder(task: Task, budget: dict[str, Any]) -> Path:
+    for number in itertools.count(1):
+        folder = Path("runs") / (task.name + (f"-{number}" if number > 1 else ""))
+        stored, unfinished = stored_settings(folder), not (folder / "metrics.json").exists()
+        same = stored == run_settings(task, budget) or began_with_adamw(task, budget, stored)
+        if not folder.exists() or (unfinished and same):
+            break
+    return folder
+
+
+def claim(folder: Path, settings: dict[str, Any]) -> None:
+    """Refuse to resume or overwrite another run."""
+    if any((folder / name).exists() for name in ("last.ckpt", "metrics.json", "model.json")):
+        stored = stored_settings(folder)
+        if different := [key for key in settings if stored.get(key) != settings[key]]:
+            raise ValueError(
+                f"{folder} holds another run, with {different[0]} = {stored.get(different[0])}. "
+                "Repeat its settings to resume it, or choose another folder."
+            )
+    write_atomically(folder / "run.json", json.dumps(settings, indent=2).encode())

@@ -1,0 +1,144 @@
+"""Adam in the eigenbasis of each weight matrix's gradients."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_LONGEST_SIDE = 160  # longer matrices are cut, since a basis costs the cube of its size
+
+
+class Soap(torch.optim.Optimizer):
+    """SOAP (arXiv 2409.11321), which reaches a given error in far fewer steps than Adam.
+
+    It takes the model, not its parameters, because our layers keep many matrices in one flat
+    weight. Matrices of one shape are rotated together, and whatever is no matrix gets plain Adam.
+
+    Args:
+        model: A module whose parameters share a dtype and a device.
+        lr: The learning rate, on Adam's scale.
+        betas: The decay of the mean gradient, and of all second moments.
+        weight_decay: As in AdamW.
+        max_norm: The norm that the whole gradient is clipped to.
+        refresh: The number of steps that a basis is kept for.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        lr: float = 3e-3,
+        betas: tuple[float, float] = (0.9, 0.96),
+        weight_decay: float = 0.0,
+        max_norm: float = 1.0,
+        refresh: int = 20,
+    ) -> None:
+        parameters = [each for each in model.parameters() if each.requires_grad]
+        settings = {"lr": lr, "betas": betas, "weight_decay": weight_decay}
+        super().__init__(parameters, settings | {"max_norm": max_norm, "refresh": refresh})
+        self._sizes = [each.numel() for each in parameters]
+        everything = torch.arange(sum(self._sizes))
+        places = dict(zip(parameters, everything.split(self._sizes), strict=True))
+        by_shape = defaultdict(list)
+        for matrix in _matrices(model, places):
+            matrix = matrix if len(matrix) >= matrix.size(1) else matrix.T
+            for part in matrix.tensor_split(-(-len(matrix) // _LONGEST_SIDE)):
+                by_shape[part.shape].append(part)
+        stacks = [torch.stack(parts) for parts in by_shape.values()]
+        self._shapes = [stack.shape for stack in stacks]
+        order = torch.cat([everything[:0], *(stack.flatten() for stack in stacks)])
+        order = torch.cat([order, everything[~torch.isin(everything, order)]])
+        self._order, self._inverse = (
+            index.to(parameters[0].device) for index in (order, order.argsort())
+        )
+
+    def _stacks(self, flat: Tensor) -> list[Tensor]:
+        """Views of a flat tensor in our order, one for each shape."""
+        sizes = [shape.numel() for shape in self._shapes]
+        parts = flat.split([*sizes, len(flat) - sum(sizes)])
+        return [part.view(shape) for part, shape in zip(parts, self._shapes, strict=False)]
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        (group,) = self.param_groups
+        parameters, (first, second) = group["params"], group["betas"]
+        pieces = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        gradient = torch.cat([piece.reshape(-1) for piece in pieces]).index_select(0, self._order)
+        gradient /= (gradient.norm() / group["max_norm"]).clamp(min=1)
+        state = self.state[parameters[0]] or self._start(self.state[parameters[0]], gradient)
+        steps = state["steps"] = state["steps"] + 1
+
+        stacks = self._stacks(gradient)
+        for stack, (rows, columns) in zip(stacks, state["covariances"], strict=True):
+            rows.baddbmm_(stack, stack.mT, beta=second)
+            columns.baddbmm_(stack.mT, stack, beta=second)
+        for stack, (left, right) in zip(stacks, state["bases"], strict=True):
+            torch.bmm(left.mT.bmm(stack), right, out=stack)
+        state["mean"].lerp_(gradient, 1 - first)
+        state["square"].lerp_(gradient.square_(), 1 - second)
+        update = state["mean"] * (state["square"] / (1 - second**steps) + 1e-20).rsqrt_()
+        for stack, (left, right) in zip(self._stacks(update), state["bases"], strict=True):
+            torch.bmm(left.bmm(stack), right.mT, out=stack)
+
+        if group["weight_decay"]:
+            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+        parts = update.index_select(0, self._inverse).split(self._sizes)
+        updates = [part.view_as(each) for part, each in zip(parts, parameters, strict=True)]
+        torch._foreach_add_(parameters, updates, alpha=-group["lr"] / (1 - first**steps))
+        if steps == 10 or steps % group["refresh"] == 0:
+            self._refresh(state)
+        return loss
+
+    def _start(self, state: dict[str, Any], gradient: Tensor) -> dict[str, Any]:
+        bases = [
+            [torch.eye(side).to(gradient).repeat(count, 1, 1) for side in sides]
+            for count, *sides in self._shapes
+        ]
+        state.update(
+            steps=0,
+            mean=torch.zeros_like(gradient),
+            square=torch.zeros_like(gradient),
+            bases=bases,
+            covariances=[[torch.zeros_like(basis) for basis in pair] for pair in bases],
+        )
+        return state
+
+    def _refresh(self, state: dict[str, Any]) -> None:
+        """Find the eigenvectors anew, and carry both moments over to them."""
+        if not state["square"].isfinite().all():
+            raise FloatingPointError("Training diverged: a gradient is NaN or infinite")
+        moments = self._stacks(state["mean"]), self._stacks(state["square"])
+        for mean, square, bases, pair in zip(
+            *moments, state["bases"], state["covariances"], strict=True
+        ):
+            fresh = [_eigenvectors(covariance) for covariance in pair]
+            left, right = (old.mT @ new for old, new in zip(bases, fresh, strict=True))
+            mean.copy_(left.mT @ mean @ right)
+            square.copy_(left.square().mT @ square @ right.square())
+            bases[:] = fresh
+
+
+def _eigenvectors(covariance: Tensor) -> Tensor:
+    scaled = covariance / (covariance.amax(dim=(1, 2), keepdim=True) + 1e-30)
+    # Distinct values on the diagonal keep the solver from failing where gradients are zero.
+    scaled.diagonal(dim1=1, dim2=2).add_(torch.linspace(1e-9, 1e-8, scaled.size(1)).to(scaled))
+    try:
+        return torch.linalg.eigh(scaled).eigenvectors
+    except torch.linalg.LinAlgError:
+        return torch.linalg.eigh(scaled.double()).eigenvectors.to(scaled)
+
+
+def _matrices(model: torch.nn.Module, places: dict[Any, Tensor]) -> Iterator[Tensor]:
+    """Each weight matrix, as the places of its entries among all parameters."""
+    places = dict(places)
+    for module in model.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            if (found := places.pop(parameter, None)) is None or not len(found):
+                continue
+            if name == "weight" and hasattr(module, "weight_matrices"):
+                yield from module.weight_matrices(found)  # type: ignore[operator]
+            elif parameter.dim() > 1:
+                yield found.view(len(parameter), -1)
