@@ -8,7 +8,7 @@ import ase.io
 import numpy as np
 import psutil
 from ase import units
-from ase.md.velocitydistribution import MaxwellBoltzmannDistribution
+from ase.md.velocitydistribution import thermalize_momenta
 from ase.md.verlet import VelocityVerlet
 from measure import describe_machine, peak_megabytes, print_header, print_row
 
@@ -19,7 +19,7 @@ def drift(calculator, structure):
     """10 ps in steps of 0.5 fs, from velocities at 300 K."""
     atoms, energies = ase.io.read(structure, 0), []
     atoms.calc = calculator
-    MaxwellBoltzmannDistribution(atoms, temperature_K=300, rng=np.random.default_rng(0))
+    thermalize_momenta(atoms, temperature_K=300, rng=np.random.default_rng(0))
     dynamics = VelocityVerlet(atoms, 0.5 * units.fs)
     dynamics.attach(lambda: energies.append(1000 * atoms.get_total_energy() / len(atoms)))
     start = time.perf_counter()

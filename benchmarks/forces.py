@@ -5,7 +5,6 @@ mace-torch needs an older e3nn, so give the ``mace_run_train`` of an environment
 
 import argparse
 import json
-import re
 import statistics
 import subprocess
 import tempfile
@@ -17,7 +16,7 @@ from runs import train_all
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train", type=Path, help="extended XYZ with 'energy' and 'forces'")
 parser.add_argument("--mace", required=True, metavar="MACE_RUN_TRAIN")
-parser.add_argument("--irreps", default="64x0e+64x1o", help="MACE's hidden type")
+parser.add_argument("--irreps", default="32x0e+32x1o", help="MACE's hidden type")
 parser.add_argument("--batch-sizes", type=int, nargs="+", default=[5, 32])
 options = parser.parse_args()
 
@@ -40,10 +39,15 @@ def mace(folder, batch_size):
         "plot": False,
     }
     command = [options.mace, *(f"--{key}={value}" for key, value in settings.items())]
-    log = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
     lines = map(json.loads, next(folder.glob("results/*_train.txt")).read_text().splitlines())
     seconds = statistics.median(line["time"] for line in lines if line["mode"] == "opt")
-    return int(re.search(r"Total number of parameters: (\d+)", log)[1]), batch_size / seconds
+    count = "import torch, mace; model = torch.load('peer.model', weights_only=False)"
+    count += "; print(sum(each.numel() for each in model.parameters()))"
+    printed = subprocess.check_output(
+        [Path(options.mace).with_name("python"), "-c", count], cwd=folder
+    )
+    return int(printed.split()[-1]), batch_size / seconds
 
 
 print(describe_machine())

@@ -1,4 +1,4 @@
-"""Our QM9 command beside PyG's SchNet: the same target, split, batch size and time budget."""
+"""Our QM9 command beside PyG's SchNet: the same target, split and time budget."""
 
 import argparse
 import json

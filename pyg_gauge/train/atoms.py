@@ -173,8 +173,8 @@ def _check_test(train: AtomsDataset, test: AtomsDataset, elements: list[int]) ->
                 f"{', '.join(ours.classes[key])} in {train.name}"
             )
     if unknown := sorted(set(_Survey(test.flat, _members(test)).elements) - set(elements)):
-        names = ", ".join(map(symbol, unknown))
-        raise ValueError(f"{test.name} contains {names}, which {train.name} does not")
+        symbols = ", ".join(map(symbol, unknown))
+        raise ValueError(f"{test.name} contains {symbols}, which {train.name} does not")
 
 
 def _choose_readouts(train: AtomsDataset, survey: _Survey, choice: Any) -> list[str]:

@@ -29,7 +29,7 @@ def test_methane_in_pygs_order_and_units(qm9):
 
 def test_pre_filter_and_pre_transform(tmp_path, monkeypatch):
     rows = QM9._rows
-    monkeypatch.setattr(QM9, "_rows", lambda self: itertools.islice(rows(self), 4))
+    monkeypatch.setattr(QM9, "_rows", lambda *call: itertools.islice(rows(*call), 4))
     dataset = QM9(tmp_path, pre_transform=RadiusGraph(5.0), pre_filter=lambda d: len(d.z) == 4)
     assert [(data.smiles, data.num_edges) for data in dataset] == [("N", 12), ("C#C", 12)]
     with pytest.raises(ValueError, match="needs all"):
