@@ -21,7 +21,7 @@ print(f"{time.perf_counter() - start:.1f} s, building the model included")
 if __name__ == "__main__":
     print(describe_machine())
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"PYG_GAUGE_CACHE": cache, "NUMBA_CACHE_DIR": cache}
+        environment = os.environ | {"PYG_GAUGE_CACHE": cache}
         for state in ("cold", "warm"):
             print(state, end=": ", flush=True)
             subprocess.run([sys.executable, "-c", PROGRAM], env=environment, check=True)

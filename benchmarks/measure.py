@@ -24,12 +24,12 @@ def describe_machine(device="cpu"):
     )
 
 
-def milliseconds(*steps, seconds=1.0, rounds=3):
+def milliseconds(*steps, seconds=1.0, rounds=3, warm_up=2):
     """The median time of each step. They take turns, so that noise hits all of them alike."""
     wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
     samples = [[] for _ in steps]
     for step in steps:
-        for _ in range(2):
+        for _ in range(warm_up):
             step()
     for _ in range(rounds):
         for step, times in zip(steps, samples, strict=True):
@@ -71,19 +71,12 @@ def training_step(function, *leaves):
 
 
 def print_row(*cells):
-    print(
-        "|",
-        " | ".join(
-            f"{c:,.3g}"
-            if isinstance(c, float) and c < 1000
-            else f"{c:,.0f}"
-            if isinstance(c, float)
-            else str(c)
-            for c in cells
-        ),
-        "|",
-        flush=True,
-    )
+    def text(cell):
+        if not isinstance(cell, float):
+            return str(cell)
+        return f"{cell:,.3g}" if cell < 999.5 else f"{cell:,.0f}"
+
+    print("|", " | ".join(map(text, cells)), "|", flush=True)
 
 
 def print_header(*titles):

@@ -7,6 +7,7 @@ from pyg_gauge import geometry, nn
 
 IRREPS = "5x0e+3x1o+2x2e"
 FIELDS = "3xregular+1xvector+2xscalar"
+GRID = geometry.panorama_coordinates(6, 12)
 
 
 def cloud(size):
@@ -69,6 +70,11 @@ CONVOLUTIONS = {
     ),
     "GaugePool": lambda size: between_levels(nn.GaugePool(FIELDS), size, "down"),
     "GaugeUnpool": lambda size: between_levels(nn.GaugeUnpool(FIELDS), size, "up"),
+    "GaugePool, max": lambda size: between_levels(
+        nn.GaugePool("3xregular+4xscalar", aggr="max"), size, "down"
+    ),
+    "PermutationConv, max": lambda size: (nn.PermutationConv(24, 5, "max"), cloud(size)[:2]),
+    "PermutationConv, edges": lambda size: (nn.PermutationConv(24, 5, "mean", 3), cloud(size)),
     "PermutationConv": lambda size: (nn.PermutationConv(24, 5, "mean"), cloud(size)[:2]),
 }
 NODE_LAYERS = {
@@ -87,6 +93,14 @@ NODE_LAYERS = {
     "FieldCoupling": lambda size: (
         nn.FieldCoupling("2x0e+3x1o+3x2e"),
         tuple(torch.randn(9 + 2 * size, width) for width in (26, 26, 12)),
+    ),
+    "LatLonToSphere": lambda size: (
+        nn.LatLonToSphere(1, *GRID, "scalar+vector"),
+        (torch.randn(5 + 2 * size, 3, 6, 12),),
+    ),
+    "SphereToLatLon": lambda size: (
+        nn.SphereToLatLon(1, *GRID, "scalar+vector"),
+        (torch.randn(5 + 2 * size, 42, 3),),
     ),
     "TensorReadout": lambda size: on_nodes(nn.TensorReadout(IRREPS), size, 24),
 }

@@ -16,6 +16,12 @@ class FlatStructures:
     of_structures: dict[str, np.ndarray]
     starts: np.ndarray  # ends with the number of atoms
 
+    def single(self, number: int) -> Data:
+        atoms = slice(self.starts[number], self.starts[number + 1])
+        arrays = {key: array[atoms] for key, array in self.of_atoms.items()}
+        arrays |= {key: array[number : number + 1] for key, array in self.of_structures.items()}
+        return Data(**{key: torch.from_numpy(array.copy()) for key, array in arrays.items()})
+
     def collate(self, members: Tensor) -> Data:
         chosen = members.numpy()
         counts = self.starts[chosen + 1] - self.starts[chosen]

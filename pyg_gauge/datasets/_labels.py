@@ -37,32 +37,30 @@ class Labels:
         return [*[self.energy] * (self.energy is not None), *self.targets, *self.classes]  # type: ignore[list-item]
 
     def extract(self, labels: Mapping[str, Any], atoms: int) -> dict[str, np.ndarray]:
-        """``y``, ``forces`` and ``stress``, with NaN for what is missing."""
+        """Those of ``y``, ``forces`` and ``stress`` that have a value. Gaps in them are NaN."""
         for key, value in labels.items():
-            self.found[key] = self.found.get(key, False) or not _is_missing(value)
-        factor = ENERGY_UNITS[self.energy_unit]
-        y = []
-        for key in self.columns:
+            self.found[key] = self.found.get(key) or not _is_missing(value)
+        factor, columns, known = ENERGY_UNITS[self.energy_unit], self.columns, {}
+        row: list[float] = []
+        for key in columns:
             value = _look_up(labels, key)
             if key in self.classes:
-                y.append(np.array([self._class_number(key, value)]))
-            else:
-                sizes = (1,) if len(self.columns) > 1 or key == self.energy else (1, 3, 9)
-                y.append(_numbers(key, value, sizes) * (factor if key == self.energy else 1))
-        row = np.concatenate(y)
-        if not np.isnan(row).all():
-            self.width = self.width or len(row)
+                row.append(self._class_number(key, value))
+                continue
+            sizes = (1,) if len(columns) > 1 or key == self.energy else (1, 3, 9)
+            numbers = _numbers(key, value, sizes)
+            unit = factor if key == self.energy else 1
+            row += [math.nan] if numbers is None else [unit * each for each in numbers.tolist()]
+        if not all(map(math.isnan, row)):
+            self.width, known["y"] = self.width or len(row), np.array(row)
             if len(row) != self.width:
                 raise ValueError(f"The label has {len(row)} numbers, but others have {self.width}")
-        forces, stress = (
-            _numbers(key, _look_up(labels, key) if key else None, sizes) * factor
-            for key, sizes in (
-                (self._derivative_key("forces", labels), (3 * atoms,)),
-                (self._derivative_key("stress", labels), (9, 6)),
-            )
-        )
-        stress = stress[_VOIGT] if len(stress) == 6 else stress
-        return {"y": row, "forces": forces, "stress": stress}
+        for kind, sizes in (("forces", (3 * atoms,)), ("stress", (9, 6))):
+            key = self._derivative_key(kind, labels)
+            if key and (numbers := _numbers(key, _look_up(labels, key), sizes)) is not None:
+                is_voigt = kind == "stress" and len(numbers) == 6
+                known[kind] = factor * (numbers[_VOIGT] if is_voigt else numbers)
+        return known
 
     def _derivative_key(self, kind: str, labels: Mapping[str, Any]) -> str:
         if self.energy is None or getattr(self, kind) is not None:
@@ -105,9 +103,9 @@ def _look_up(labels: Mapping[str, Any], key: str) -> Any:
     return labels[matches[0]] if matches else None
 
 
-def _numbers(key: str, value: Any, sizes: tuple[int, ...]) -> np.ndarray:
+def _numbers(key: str, value: Any, sizes: tuple[int, ...]) -> np.ndarray | None:
     if _is_missing(value):
-        return np.full(sizes[0], math.nan)
+        return None
     try:
         numbers = np.asarray(value.split() if isinstance(value, str) else value, float).ravel()
     except (TypeError, ValueError):
@@ -118,6 +116,8 @@ def _numbers(key: str, value: Any, sizes: tuple[int, ...]) -> np.ndarray:
     if len(numbers) not in sizes:
         expected = " or ".join(map(str, sizes))
         raise ValueError(f"'{key}' has {len(numbers)} numbers, where {expected} should be")
+    if math.isfinite(numbers @ numbers):
+        return numbers
     if np.isinf(numbers).any():
         raise ValueError(f"'{key}' is infinite")
-    return numbers
+    return None if np.isnan(numbers).all() else numbers

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from . import _structures
+from ._rdkit_molecules import from_mol2_block, from_pdb_block, from_sdf_record, from_smiles
 from ._structures import Entries, Structure
 
 
@@ -14,7 +14,7 @@ def smiles_entries(lines: Iterable[str]) -> Entries:
     for number, line in enumerate(filter(None, map(str.strip, lines))):
         smiles, *name = line.split(maxsplit=1)
         if not (line.startswith("#") or (number == 0 and smiles.lower() == "smiles")):
-            yield name[0] if name else smiles, partial(_structures.from_smiles, smiles)
+            yield name[0] if name else smiles, partial(from_smiles, smiles)
 
 
 def table_entries(lines: Iterable[str]) -> Entries:
@@ -51,7 +51,7 @@ def _parse_row(header: list[str], row: list[str], column: int) -> Structure:
     if any(row[len(header) :]):
         raise ValueError(f"The row has {len(row)} cells, but the header has {len(header)}")
     labels = {key: cell for key, cell in zip(header, row, strict=False) if key}
-    return _structures.from_smiles(row[column])._replace(labels=labels)
+    return from_smiles(row[column])._replace(labels=labels)
 
 
 def _blocks(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -65,17 +65,17 @@ def sdf_entries(lines: Iterable[str]) -> Entries:
     for block in _blocks(lines, "$$$$"):
         counts = (n for n, line in enumerate(block) if re.search(r"V[23]000\s*$", line))
         block = block[max(next(counts, 3) - 3, 0) :]  # blank lines between records
-        yield block[0].strip(), partial(_structures.from_sdf_record, "".join(block))
+        yield block[0].strip(), partial(from_sdf_record, "".join(block))
 
 
 def mol2_entries(lines: Iterable[str]) -> Entries:
     start = "@<TRIPOS>MOLECULE"
     for block in _blocks(itertools.dropwhile(lambda line: start not in line, lines), start):
         text = "".join([start, "\n", *block, "\n"])
-        yield block[0].strip(), partial(_structures.from_mol2_block, text)
+        yield block[0].strip(), partial(from_mol2_block, text)
 
 
 def pdb_entries(lines: Iterable[str]) -> Entries:
     for block in _blocks(map(str.upper, lines), "ENDMDL"):
         if any(line.startswith(("ATOM", "HETATM")) for line in block):
-            yield "", partial(_structures.from_pdb_block, "".join(block))
+            yield "", partial(from_pdb_block, "".join(block))

@@ -1,13 +1,15 @@
 import dataclasses
+import hashlib
 import io
 import json
+import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,8 +23,9 @@ from .._files import atomic_folder
 from ._ase_files import labelled
 from ._flat import FlatStructures
 from ._labels import ENERGY_UNITS, Labels
-from ._structures import Structure
-from .molecule_files import Record, is_table, read_molecules, to_records
+from ._plausibility import check_entries
+from ._structures import Entries, Structure
+from .molecule_files import entries_of, is_table
 
 _VERSION = 1  # of the files under the root, which are rebuilt when it changes
 _ARRAYS = {
@@ -35,6 +38,7 @@ _ARRAYS = {
     "pbc": ("?", (3,)),
     "stress": ("<f8", (3, 3)),
 }
+_MISSING = {"cell": np.zeros(9), "pbc": np.zeros(3, bool), "stress": np.full(9, math.nan)}
 
 
 class AtomsDataset(Dataset):
@@ -126,9 +130,7 @@ class AtomsDataset(Dataset):
         return len(self.flat.starts) - 1
 
     def get(self, idx: int) -> Data:
-        data = self.flat.collate(torch.tensor([range(self.len())[idx]]))
-        del data.batch, data.num_graphs
-        return data
+        return self.flat.single(range(self.len())[idx])
 
 
 def _name_labels(
@@ -163,8 +165,7 @@ def _store(source: Any, name: str, labels: Labels, root: Path) -> Path:
     key = xxhash.xxh3_128(repr((_VERSION, name, labels)).encode())
     if isinstance(source, Path):
         with source.open("rb") as stream:
-            while chunk := stream.read(1 << 24):
-                key.update(chunk)
+            hashlib.file_digest(stream, lambda: key)  # type: ignore[arg-type, return-value]
     else:
         key.update(os.urandom(16))  # there is no telling whether it has changed
     folder = root / f"atoms-{key.hexdigest()}"
@@ -176,57 +177,62 @@ def _store(source: Any, name: str, labels: Labels, root: Path) -> Path:
     return folder
 
 
-def _records(source: Any, name: str) -> Iterator[Record]:
+def _entries(source: Any) -> Entries:
     if isinstance(source, Path):
-        return read_molecules(source, strict=False)
-    return to_records((("", partial(_from_object, each)) for each in source), name, strict=False)
+        return entries_of(source)
+    return (("", partial(_from_object, each)) for each in source)
 
 
 def _from_object(item: Any) -> Structure:
     if not isinstance(item, Data):
         return labelled(item)
     labels = item.to_dict()
-    data = Data(**{key: labels.pop(key) for key in ("z", "pos", "cell", "pbc") if key in labels})
-    if "cell" in data and "pbc" not in data:
-        data.pbc = torch.ones(1, 3, dtype=torch.bool)
-    if "cell" in data and not data.pbc.any():
-        del data.cell, data.pbc
-    return Structure(data, [], labels)
+    if "z" not in labels or "pos" not in labels:
+        raise ValueError("The data lacks 'z' or 'pos'")
+    keys = labels.keys() & {"z", "pos", "cell", "pbc"}
+    arrays = {key: torch.as_tensor(labels.pop(key)).numpy(force=True) for key in keys}
+    return Structure.of(**arrays)._replace(labels=labels)
 
 
 def _write(source: Any, name: str, labels: Labels, streams: dict[str, Any]) -> dict[str, Any]:
     """Append each labelled structure to the streams, and return all else that is to know."""
     skipped, present, total, digest = [], {"z", "pos", "y", "starts"}, 0, xxhash.xxh3_128()
     notes: Counter[str] = Counter()
+    has_header = isinstance(source, Path) and is_table(source)
 
     def append(key: str, values: Any) -> None:
         content = np.asarray(values, _ARRAYS[key][0]).tobytes()
-        stream: IO[bytes] = streams[key]
-        stream.write(content)
+        streams[key].write(content)
         digest.update(content)
 
     append("starts", 0)
-    for record in tqdm(_records(source, name), f"Reading {name}", unit=" structures", delay=3):
-        place, data = f"{name}, record {record.position}", record.data
-        if data is None:
-            skipped.append(f"{place}: {record.error}")
+    readings = check_entries(_entries(source), name, strict=False)
+    progress = tqdm(readings, f"Reading {name}", unit=" structures", delay=3)
+    for position, (_, structure) in enumerate(progress, 1):
+        place = f"{name}, record {position}"
+        if isinstance(structure, str):
+            skipped.append(f"{place}: {structure}")
             continue
+        arrays, atoms = structure.arrays, len(structure.arrays["z"])
         try:
-            values: dict[str, Any] = labels.extract(record.labels, len(data.z))
+            known = labels.extract(structure.labels, atoms)
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
-        if isinstance(source, Path) and is_table(source):  # the header is all there is to find
+        if has_header and not total:  # which is all there is to find
             labels.check_found(name, with_values=False)
-        if "cell" not in data or not data.cell.det():
-            values["stress"] = np.full(9, np.nan)
-        known = {key for key, array in values.items() if not np.isnan(array).all()}
+        if "stress" in known and not ("cell" in arrays and np.linalg.det(arrays["cell"])):
+            del known["stress"]
         if not known:
             skipped.append(f"{place}: It has no label")
             continue
-        total += len(data.z)
-        present |= known | set(data.keys())
-        notes.update(record.notes)
-        values |= {"cell": np.zeros(9), "pbc": np.zeros(3), "starts": total, **data.to_dict()}
+        total += atoms
+        present.update(known, arrays)
+        notes.update(structure.notes)
+        values = (
+            {"y": [math.nan] * len(labels.columns), "starts": total} | _MISSING | arrays | known
+        )
+        if "forces" not in values:
+            values["forces"] = np.full(3 * atoms, math.nan)
         for key in _ARRAYS:
             append(key, values[key])
     if not total and not labels.found and not skipped[0].endswith("no label"):

@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import Data
 
 from .._extras import require
-from ..geometry.mesh import read_mesh_arrays
+from ..geometry.triangles import Array, check_mesh
 
 MESH_SUFFIXES = (".obj", ".off", ".ply", ".stl")
 
@@ -20,53 +20,99 @@ def read_mesh(path: str | Path) -> Data:
     Vertices keep the file's order. Those at exactly the same place, as on a texture seam or in an
     STL file, become the first of them; ``vertex_map`` gives the node of each vertex of the file.
     """
-    require("trimesh")
     return parse_mesh(Path(path).read_bytes(), str(path))
 
 
 def parse_mesh(content: bytes, name: str) -> Data:
-    require("trimesh")
-    import trimesh
-
     suffix = Path(name).suffix.lower()
     if suffix not in MESH_SUFFIXES:
         raise ValueError(f"Cannot read {name}: the known endings are {', '.join(MESH_SUFFIXES)}")
+    content = content.removeprefix(b"\xef\xbb\xbf")
     try:
-        content = content.removeprefix(b"\xef\xbb\xbf")
-        stream = io.BytesIO(_bare_obj(content) if suffix == ".obj" else content)
-        options = {"maintain_order": True, "fix_texture": False, "skip_materials": True}
-        mesh = trimesh.load_mesh(stream, suffix[1:], process=False, **options)
-        pos, face = torch.tensor(np.array(mesh.vertices)), torch.tensor(np.array(mesh.faces)).T
-        if face.numel() == 0:
+        if suffix in (".obj", ".off"):
+            text = content.decode("latin-1").replace("\r\n", "\n").replace("\r", "\n")
+            text = re.sub(r"#.*", "", text.lower()).replace("\\\n", " ")
+            pos, triangles = _parse_obj(text) if suffix == ".obj" else _parse_off(text)
+        else:
+            pos, triangles = _parse_with_trimesh(content, suffix)
+        if not len(triangles):
             raise ValueError("It has no faces")
-        points, _ = read_mesh_arrays(pos, face)
-    except Exception as error:  # trimesh raises many kinds
+        check_mesh(pos, triangles.T)
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"Cannot read {name}: {error}") from error
-    _, first, place = np.unique(points + 0.0, axis=0, return_index=True, return_inverse=True)
-    kept, vertex_map = torch.from_numpy(first[place]).unique(return_inverse=True)
+    kept, vertex_map = _join_copies(pos)
     return Data(
-        pos=pos[kept].to(torch.get_default_dtype()), face=vertex_map[face], vertex_map=vertex_map
+        pos=torch.from_numpy(pos[kept]).to(torch.get_default_dtype()),
+        face=torch.from_numpy(vertex_map[triangles.T]).contiguous(),
+        vertex_map=torch.from_numpy(vertex_map),
     )
 
 
-def _bare_obj(content: bytes) -> bytes:
-    """Only vertices and faces: trimesh splits vertices by texture, normal and material."""
-    text = re.sub(r"\\\r?\n", " ", content.decode("latin-1"))
-    vertices: list[str] = []
-    faces = []
-    for line in text.splitlines():
-        keyword, *values = line.partition("#")[0].split() or [""]
-        if keyword.lower() == "v":
-            if len(values) < 3:
-                raise ValueError(f"Vertex {len(vertices) + 1} lacks a coordinate")
-            vertices.append("v {!r} {!r} {!r}".format(*map(float, values[:3])))
-        elif keyword.lower() == "f":
-            # A negative index counts back from the vertices so far.
-            indices = [int(value.partition("/")[0]) for value in values]
-            faces.append([i + len(vertices) + 1 if i < 0 else i for i in indices])
-    for number, face in enumerate(faces, 1):
-        if bad := [i for i in face if not 1 <= i <= len(vertices)]:
-            raise ValueError(
-                f"Face {number} has the index {bad[0]}, but there are {len(vertices)} vertices"
-            )
-    return "\n".join([*vertices, *(f"f {' '.join(map(str, face))}" for face in faces), ""]).encode()
+def _join_copies(pos: Array) -> tuple[Array, Array]:
+    """Whether each vertex is the first at its place, and the number of that one among those."""
+    order = np.lexsort(pos.T)
+    is_first = np.r_[True, np.diff(pos[order], axis=0).any(axis=1)]
+    first = np.empty_like(order)
+    first[order] = order[is_first][is_first.cumsum() - 1]
+    kept = first == np.arange(len(pos))
+    return kept, (kept.cumsum() - 1)[first]
+
+
+def _parse_with_trimesh(content: bytes, suffix: str) -> tuple[Array, Array]:
+    require("trimesh")
+    import trimesh
+
+    options = {"process": False, "fix_texture": False, "skip_materials": True}
+    try:
+        mesh = trimesh.load_mesh(io.BytesIO(content), suffix[1:], **options)
+    except Exception as error:  # it raises many kinds
+        raise ValueError(error) from error
+    return np.array(mesh.vertices), np.array(mesh.faces)
+
+
+def _parse_obj(text: str) -> tuple[Array, Array]:
+    """trimesh would split vertices by texture, normal and material."""
+    records = re.findall(r"\n[ \t]*([vf])[ \t](.*)", "\n" + text)
+    is_vertex = np.array([kind == "v" for kind, _ in records], bool)
+    pos = _coordinates([rest for kind, rest in records if kind == "v"])
+    faces = re.sub(r"/\S*", "", "\n".join([rest for kind, rest in records if kind == "f"]))
+    sizes = np.array([len(line.split()) for line in faces.split("\n")] if faces else [], int)
+    indices = np.array(faces.split(), np.int64)
+    # A negative index counts back from the vertices so far.
+    so_far = is_vertex.cumsum()[~is_vertex][: len(sizes)].repeat(sizes)
+    return pos, _fans(np.where(indices < 0, indices + so_far + 1, indices), sizes, len(pos), 1)
+
+
+def _parse_off(text: str) -> tuple[Array, Array]:
+    """trimesh would not name an index that is out of range."""
+    if not (header := re.match(r"\s*[cn]*off\s*(\d+)\s+(\d+).*", text)):
+        raise ValueError("It does not start with OFF and the numbers of vertices and faces")
+    vertices, faces = map(int, header.groups())
+    lines = list(filter(str.strip, text[header.end() :].split("\n")))
+    if len(lines) < vertices + faces:
+        raise ValueError(
+            f"It announces {vertices + faces} vertices and faces, but has {len(lines)}"
+        )
+    rows = map(str.split, lines[vertices : vertices + faces])
+    polygons = [row[1 : int(row[0]) + 1] for row in rows]  # colours may follow
+    indices = np.array([index for polygon in polygons for index in polygon], np.int64)
+    sizes = np.array(list(map(len, polygons)), int)
+    return _coordinates(lines[:vertices]), _fans(indices, sizes, vertices, 0)
+
+
+def _coordinates(lines: list[str]) -> Array:
+    if not lines or not all(map(str.strip, lines)):
+        raise ValueError("It has no vertices, or one without coordinates")
+    return np.loadtxt(lines, usecols=(0, 1, 2), ndmin=2)
+
+
+def _fans(indices: Array, sizes: Array, vertices: int, base: int) -> Array:
+    """The triangles of polygons whose corners follow one another, and count from ``base``."""
+    polygon, starts = np.arange(len(sizes)).repeat(sizes), sizes.cumsum() - sizes
+    if len(bad := np.flatnonzero((indices < base) | (indices >= vertices + base))):
+        raise ValueError(
+            f"Face {polygon[bad[0]] + base} has the index {indices[bad[0]]}, "
+            f"but there are {vertices} vertices"
+        )
+    last = np.flatnonzero(np.arange(len(indices)) - starts[polygon] >= 2)
+    return indices[np.stack([starts[polygon[last]], last - 1, last], axis=1)] - base

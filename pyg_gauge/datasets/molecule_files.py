@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 from torch_geometric.data import Data
 
 from .._extras import require
-from . import _ase_files, _rdkit_files, _structures
+from . import _ase_files, _rdkit_files, _xyz_files
+from ._plausibility import check_entries
+from ._rdkit_molecules import from_smiles
 from ._structures import Entries
 
 _READERS = {
@@ -20,7 +22,7 @@ _READERS = {
     **dict.fromkeys([".pdb", ".ent"], _rdkit_files.pdb_entries),
     **dict.fromkeys([".smi", ".smiles"], _rdkit_files.smiles_entries),
     **dict.fromkeys([".csv", ".tsv"], _rdkit_files.table_entries),
-    **dict.fromkeys([".xyz", ".extxyz"], _ase_files.xyz_entries),
+    **dict.fromkeys([".xyz", ".extxyz"], _xyz_files.xyz_entries),
     ".mol2": _rdkit_files.mol2_entries,
 }
 _COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -49,21 +51,13 @@ def read_molecules(source: str | Path, strict: bool = True) -> Iterator[Record]:
         strict: Refuse a structure that seems to lack hydrogens or to have the wrong units.
             Otherwise that is a note, as suits dimers, radicals and clusters.
     """
-    require("rdkit", "ase")
-    return to_records(_entries(source), str(source), strict)
-
-
-def to_records(entries: Entries, source: str, strict: bool) -> Iterator[Record]:
-    position = 0
-    for position, (name, parse) in enumerate(entries, 1):
-        try:
-            data, notes, labels = parse()
-            notes += _structures.check_geometry(data, strict)
-            yield Record(position, name, data, tuple(notes), labels=labels)
-        except ValueError as error:
-            yield Record(position, name, error=str(error))
-    if position == 0:
-        raise ValueError(f"{source} holds no molecules")
+    readings = check_entries(entries_of(source), str(source), strict)
+    return (
+        Record(position, name, error=found)
+        if isinstance(found, str)
+        else Record(position, name, found.to_data(), tuple(found.notes), labels=found.labels)
+        for position, (name, found) in enumerate(readings, 1)
+    )
 
 
 def _reader(path: Path) -> Any:
@@ -75,19 +69,23 @@ def is_table(path: Path) -> bool:
     return _reader(path) is _rdkit_files.table_entries
 
 
-def _entries(source: str | Path) -> Entries:
+def entries_of(source: str | Path) -> Entries:
+    require("rdkit", "ase")
     path = Path(source)
     if (reader := _reader(path)) is not None:
-        opener = _COMPRESSED.get(path.suffix.lower(), open)
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as lines:
-            try:
-                yield from reader(_checked(lines, path))
-            except (EOFError, lzma.LZMAError) as error:
-                raise ValueError(f"{path} is damaged: {error}") from error
-    elif isinstance(source, Path) or (len(source) < 255 and path.is_file()):
-        yield from _ase_files.other_entries(path)
-    else:
-        yield source, partial(_structures.from_smiles, source)
+        return _text_entries(path, reader)
+    if isinstance(source, Path) or (len(source) < 255 and path.is_file()):
+        return _ase_files.other_entries(path)
+    return iter([(source, partial(from_smiles, source))])
+
+
+def _text_entries(path: Path, reader: Any) -> Entries:
+    opener = _COMPRESSED.get(path.suffix.lower(), open)
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as lines:
+        try:
+            yield from reader(_checked(lines, path))
+        except (EOFError, lzma.LZMAError) as error:
+            raise ValueError(f"{path} is damaged: {error}") from error
 
 
 def _checked(lines: Iterator[str], path: Path) -> Iterator[str]:

@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import importlib.util
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, InMemoryDataset
+from torch_geometric.data.dataset import _repr
 from torch_geometric.datasets.qm9 import HAR2EV, atomrefs
 from tqdm import tqdm
 
@@ -56,7 +58,8 @@ class QM9(InMemoryDataset):
         transform: Applied to each molecule when it is read.
         pre_transform: Applied to each molecule once, before saving.
         pre_filter: Decides which molecules are saved.
-        force_reload: Process again.
+        force_reload: Process again. Each ``pre_transform`` and ``pre_filter`` has its own file,
+            by its ``repr``, so this is needed only after a change that the ``repr`` does not show.
     """
 
     targets = TARGETS
@@ -78,7 +81,13 @@ class QM9(InMemoryDataset):
 
     @property
     def processed_file_names(self) -> str:
-        return "pyg_gauge_qm9_v1.pt"
+        steps = f"{_repr(self.pre_transform)} {_repr(self.pre_filter)}"
+        return f"pyg_gauge_qm9_v2_{hashlib.sha256(steps.encode()).hexdigest()[:12]}.pt"
+
+    def _process(self) -> None:
+        # PyG's own notes the transforms in further files, which a kill can leave out or cut short.
+        if self.force_reload or not Path(self.processed_paths[0]).exists():
+            self.process()
 
     @staticmethod
     def target_index(target: int | str) -> int:

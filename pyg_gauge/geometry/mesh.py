@@ -13,7 +13,7 @@ from ..groups import PlanarGroup
 from ._limits import check_memory
 from .hierarchy import Hierarchy
 from .surface_edges import RECEIVER_SINGULAR, SENDER_SINGULAR, SurfaceEdges, group_code
-from .triangles import Array, as_triangles, corners, lengths, sum_at, topology
+from .triangles import Array, as_triangles, check_mesh, corners, lengths, sum_at, topology
 
 # A direction that is left of a unit vector with less than this is rounding noise.
 _UNDEFINED = 1e-4
@@ -161,9 +161,8 @@ def read_mesh_arrays(pos: Tensor, face: Tensor) -> tuple[Array, Array]:
     if pos.dim() != 2 or pos.size(1) not in (2, 3):
         raise ValueError(f"Expected 'pos' of shape [num_vertices, 3], got {list(pos.shape)}")
     points = np.pad(pos.detach().cpu().double().numpy(), ((0, 0), (0, 3 - pos.size(1))))
-    if not np.isfinite(points).all():
-        raise ValueError(f"Vertex {np.isfinite(points).all(axis=1).argmin()} is NaN or infinite")
-    return points, as_triangles(face.cpu().long().numpy(), len(points))
+    check_mesh(points, faces := face.cpu().long().numpy())
+    return points, as_triangles(faces, len(points))
 
 
 def mesh_gauge(pos: Tensor, face: Tensor, radius: float | None = None, depth: int = 1) -> Data:

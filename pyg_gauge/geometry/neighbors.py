@@ -1,7 +1,6 @@
 """Exact neighbour search in linear time, batched and periodic."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +8,14 @@ import torch
 from torch import Tensor
 
 from .._extras import require
+from ..kernels.memo import is_constant
 from . import _cluster
-from ._limits import check_memory
+from ._limits import ALWAYS_FITS, check_memory
 
 MAX_IMAGES = 1_000_000
 SAME_PLACE = 1e-5  # of the cutoff
-_POINTS_PER_THREAD = 2000
-_MANY_PAIRS = 10**7
+_MANY_POINTS, _MANY_EDGES = 1000, 50_000  # which are worth several threads
+_PARTS = 16
 
 
 class Neighbors(NamedTuple):
@@ -23,33 +23,6 @@ class Neighbors(NamedTuple):
 
     edge_index: Tensor
     edge_shift: Tensor | None
-
-
-def _lattices(cell: Tensor, pbc: Tensor | None, graphs: int, r: float) -> tuple[np.ndarray, ...]:
-    """Each graph's periodic cell vectors, with the other rows zero, and their dual vectors."""
-    if cell.shape[-2:] != (3, 3) or len(cell := cell.reshape(-1, 3, 3)) < graphs:
-        raise ValueError(f"Expected 'cell' of shape [{graphs}, 3, 3], got {list(cell.shape)}")
-    flags = np.ones((len(cell), 3), bool) if pbc is None else pbc.cpu().numpy().astype(bool)
-    if flags.size != 3 * len(cell):
-        raise ValueError(f"Expected 'pbc' of shape [{len(cell)}, 3], got {list(flags.shape)}")
-    flags = flags.reshape(-1, 3)
-    vectors = np.where(flags[:, :, None], cell.detach().cpu().double().numpy(), 0.0)
-    usable = np.isfinite(vectors).all(axis=(1, 2))
-    if usable.all():
-        usable = np.linalg.matrix_rank(vectors, rtol=1e-9) == flags.sum(axis=1)
-    if not usable.all():
-        raise ValueError(
-            f"The cell of graph {usable.argmin()} is not finite, or its periodic vectors are "
-            "zero or dependent"
-        )
-    duals = np.ascontiguousarray(np.linalg.pinv(vectors).mT) * flags[:, :, None]
-    images = (2 * np.ceil(r * np.linalg.norm(duals, axis=2)) + 1).prod(axis=1)
-    if images.max() > MAX_IMAGES:
-        raise ValueError(
-            f"A cutoff of {r} reaches {images.max():.3g} images of the cell of graph "
-            f"{images.argmax()}, and the limit is {MAX_IMAGES:,}. Check their units."
-        )
-    return vectors, duals
 
 
 def find_neighbors(
@@ -103,9 +76,9 @@ def find_neighbors(
         edge_index = edge_index[:, squares < r * r]
         shift = points.new_zeros(edge_index.size(1), 3)
     else:
-        edge_index, shift, coincident = _search_cells(
-            points.cpu(), float(r), graph.cpu(), cell, pbc
-        )
+        dtype = torch.float32 if pos.dtype == torch.float32 else torch.float64
+        arrays = (each.cpu().contiguous().numpy() for each in (points, graph))
+        edge_index, shift, coincident = _search_cells(*arrays, float(r), cell, pbc, dtype)
     if coincident and not allow_coincident:
         first, second = map(describe, coincident[0])
         raise ValueError(f"Two atoms are at the same place: {first} and {second}")
@@ -113,42 +86,70 @@ def find_neighbors(
 
 
 def _search_cells(
-    pos: Tensor, r: float, batch: Tensor, cell: Tensor | None, pbc: Tensor | None
+    points: np.ndarray,
+    graph: np.ndarray,
+    r: float,
+    cell: Tensor | None,
+    pbc: Tensor | None,
+    dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor, list[list[int]]]:
-    """The edges, their shifts if there is a cell, and some of the pairs that coincide."""
-    from ..kernels.jit import available_threads  # Numba takes a while to import
+    """The edges, their shifts if there is a cell, and the first pair that coincides."""
+    from ..kernels.cpu.memory import allocate  # Numba takes a while to import
     from . import _cell_list
 
-    points, graph = pos.contiguous().numpy(), batch.contiguous().numpy()
-    graphs = int(graph.max(initial=0)) + 1
-    vectors, duals = [np.zeros((0, 3, 3))] * 2 if cell is None else _lattices(cell, pbc, graphs, r)
-    refusal = f"A cutoff of {r} on these {len(pos):,} points", "a shorter one, or check the units"
+    def check(edges: float) -> None:
+        if edges > ALWAYS_FITS:
+            what = f"A cutoff of {r} on these {len(points):,} points"
+            check_memory(edges, what, "a shorter one, or check the units")
+
+    graphs, vectors = int(graph.max(initial=0)) + 1, np.zeros((0, 3, 3))
+    duals = vectors
     if cell is not None:
-        images = (1 + 2 * r * np.linalg.norm(duals, axis=2)).prod(axis=1)
-        check_memory(images[graph].sum(), *refusal)
-    grid = _cell_list.build(points, graph, graphs, vectors, duals, r)
-    if len(pos) * len(grid[0]) > _MANY_PAIRS:  # most pairs that share a bin are edges
-        in_bins = np.diff(grid[4]).astype(float)
-        check_memory(float(np.square(in_bins).sum()) * len(pos) / len(grid[0]), *refusal)
-    threads = max(min(available_threads(), len(pos) // _POINTS_PER_THREAD), 1)
+        vectors, duals, images = _cell_list.lattices(*_cell_arrays(cell, pbc, graphs), r)
+        _check_images(images, r)
+        check(images[graph].sum())
+    grid, pairs = _cell_list.build(points, graph, graphs, vectors, duals, r)
+    check(pairs)  # most of which are edges
 
-    def search(part: int) -> tuple[np.ndarray, np.ndarray, int, int]:
-        start, stop = len(pos) * part // threads, len(pos) * (part + 1) // threads
-        return _cell_list.search(points, graph, vectors, r, SAME_PLACE * r, start, stop, *grid)
+    large = len(points) > _MANY_POINTS
+    parts, runs = _PARTS if large else 1, np.empty((3, len(points)), np.int64)
+    # A ball holds 4.2 bins. If that guess is short, the search tells by how much.
+    room, needed = 0, int(5 * pairs) // parts + 1
+    while room < needed:
+        room, senders = needed, allocate((parts, needed), torch.int64).numpy()
+        inputs = points, graph, vectors, r, SAME_PLACE * r, *grid
+        needed = _cell_list.search(*inputs, senders, runs, large=large)
+        check(edges := int((ends := runs[1].cumsum())[-1:].sum()))
 
-    if threads == 1:
-        parts = [search(0)]
-    else:
-        with ThreadPoolExecutor(threads) as pool:
-            parts = list(pool.map(search, range(threads)))
-    edges = sum(len(part[0]) for part in parts)
-    edge_index, shift = np.empty((2, edges), np.int64), np.empty((edges * bool(len(vectors)), 3))
-    edge = receiver = 0
-    for senders, degrees, _, _ in parts:
-        _cell_list.write(senders, degrees, edge, receiver, edge_index, shift, *grid[:2])
-        edge, receiver = edge + len(senders), receiver + len(degrees)
-    coincident = [[first, second] for _, _, first, second in parts if first >= 0]
-    return torch.from_numpy(edge_index), torch.from_numpy(shift), coincident
+    edge_index = allocate((2, edges), torch.int64)
+    shift = allocate((edges * bool(len(vectors)), 3), dtype)
+    found = ends, senders.ravel(), runs, grid[0], grid[2]
+    _cell_list.write(edge_index.numpy(), shift.numpy(), *found, large=large)
+    return edge_index, shift, [[int(i), int(runs[2, i])] for i in (runs[2] >= 0).nonzero()[0][:1]]
+
+
+def _cell_arrays(cell: Tensor, pbc: Tensor | None, graphs: int) -> tuple[np.ndarray, np.ndarray]:
+    if cell.shape[-2:] != (3, 3) or cell.numel() < 9 * graphs:
+        raise ValueError(f"Expected 'cell' of shape [{graphs}, 3, 3], got {list(cell.shape)}")
+    cells = np.array(cell.detach().cpu().double().numpy(), order="C").reshape(-1, 3, 3)
+    flags = np.ones((len(cells), 3), bool) if pbc is None else pbc.cpu().numpy().astype(bool, "C")
+    if flags.size != 3 * len(cells):
+        raise ValueError(f"Expected 'pbc' of shape [{len(cells)}, 3], got {list(flags.shape)}")
+    return cells, flags.reshape(-1, 3)
+
+
+def _check_images(images: np.ndarray, r: float) -> None:
+    most = images[worst := images.argmax()]
+    if math.isnan(most):
+        raise ValueError(
+            f"The cell of graph {worst} is not finite, or its periodic vectors are "
+            "zero or dependent"
+        )
+    if most > MAX_IMAGES:
+        raise ValueError(
+            f"A cutoff of {r} reaches {most:.3g} images of the cell of graph {worst}, "
+            f"and the limit is {MAX_IMAGES:,}. Check their units."
+        )
 
 
 def edge_vectors(
@@ -159,15 +160,40 @@ def edge_vectors(
     batch: Tensor | None = None,
 ) -> Tensor:
     """The sender's position minus the receiver's, differentiable in ``pos`` and ``cell``."""
-    vectors = pos.index_select(0, edge_index[0]) - pos.index_select(0, edge_index[1])
     if cell is None or edge_shift is None:
-        return vectors
+        cell, edge_shift = pos.new_empty(0, 3, 3), pos.new_empty(0, 3)
     cell, edge_shift = cell.reshape(-1, 3, 3).to(pos), edge_shift.to(pos)
-    if len(cell) == 1:
-        return vectors + edge_shift @ cell[0]
-    if batch is None:
+    if cell.size(0) > 1 and batch is None:
         raise ValueError(f"{len(cell)} cells need a 'batch' vector")
+    if (vectors := _constant_vectors(pos, edge_index, edge_shift, cell, batch)) is not None:
+        return vectors
+    vectors = pos.index_select(0, edge_index[0]) - pos.index_select(0, edge_index[1])
+    if batch is None or cell.size(0) < 2:
+        return vectors + edge_shift @ cell[0] if cell.size(0) else vectors
     return vectors + (edge_shift[:, :, None] * cell.index_select(0, batch[edge_index[0]])).sum(1)
+
+
+def _constant_vectors(
+    pos: Tensor, edge_index: Tensor, shift: Tensor, cell: Tensor, batch: Tensor | None
+) -> Tensor | None:
+    """In one compiled pass, unless there are gradients to follow or errors for torch to raise."""
+    graph = edge_index.new_empty(0) if batch is None or cell.size(0) < 2 else batch
+    tensors = pos, edge_index, shift, cell, graph
+    if not (
+        is_constant(*tensors)
+        and all(each.is_cpu for each in tensors)
+        and pos.dtype in (torch.float32, torch.float64)
+        and (pos.shape[1:], edge_index.shape[:-1], edge_index.dtype) == ((3,), (2,), torch.long)
+        and (len(cell) < 1 or shift.shape == (edge_index.size(1), 3))
+        and (len(cell) < 2 or graph.shape == pos.shape[:1])
+    ):
+        return None
+    from ..kernels.cpu.memory import allocate
+    from ._cell_list import differences
+
+    out = allocate((edge_index.size(1), 3), pos.dtype)
+    arrays = (each.contiguous().numpy() for each in (out, *tensors))
+    return None if differences(*arrays, large=len(out) > _MANY_EDGES) else out
 
 
 def radius_graph(

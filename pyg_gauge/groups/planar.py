@@ -70,6 +70,10 @@ class PlanarGroup(Group):
         """The nearest whole number of a finite group's steps, from 0 to ``rotations - 1``."""
         return (angle * (self.rotations / (2 * math.pi))).round().long() % self.rotations
 
+    def number(self, angle: Tensor, flip: Tensor) -> Tensor:
+        """The place of each element of a finite group among its :meth:`elements`."""
+        return self.steps(angle) + self.rotations * ((flip > 0) & self.reflections)
+
     def snap(self, angle: Tensor) -> Tensor:
         """The nearest angle of the group, from 0 to 2π."""
         if not self.rotations:

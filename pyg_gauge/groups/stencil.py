@@ -53,9 +53,8 @@ class Stencil:
         return slot, ((place - place.round()).abs() < 0.05) | (distance == 0)
 
     def kinds(self, slot: Tensor, turn: Tensor, flip: Tensor, singular: Tensor) -> Tensor:
-        group = self.group
-        transporter = group.steps(turn) + group.rotations * (flip > 0)
-        return (singular.long() * (self.directions + 1) + slot) * group.order + transporter
+        place = singular.long() * (self.directions + 1) + slot
+        return place * self.group.order + self.group.number(turn, flip)
 
     def solutions(self, ring: int, source: Irrep, target: Irrep) -> Tensor:
         """A basis ``[count, target.dim, source.dim]`` of a ring's ``W``."""

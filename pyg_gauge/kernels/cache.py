@@ -1,9 +1,8 @@
-"""Generated kernels on disk."""
+"""Compiled code on disk. Each file has a checksum and appears whole, so no lock is needed."""
 
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -17,20 +16,26 @@ def cache_directory() -> Path:
 
 
 @cache
-def _generator_digest() -> bytes:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest()
+def source_digest(source: Path) -> str:
+    """A hash of a Python file, or of all those in a folder."""
+    files = sorted(source.rglob("*.py")) if source.is_dir() else [source]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
-def cached_bytes(description: str, build: Callable[[], bytes]) -> bytes:
-    """Return ``build()``, from disk if this generator has stored it under ``description``."""
-    name = hashlib.sha256(_generator_digest() + description.encode()).hexdigest()[:40]
-    path = cache_directory() / f"{name}.kernel"
+def _path(key: object) -> Path:
+    return cache_directory() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:40]}.kernel"
+
+
+def load(key: object) -> bytes | None:
+    """What was stored under a key with this ``repr``, if it is there and undamaged."""
     with contextlib.suppress(OSError):
-        stored = path.read_bytes()
+        stored = _path(key).read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
-    content = build()
+    return None
+
+
+def store(key: object, content: bytes) -> bytes:
     with contextlib.suppress(OSError):  # a read-only cache only costs time
-        write_atomically(path, hashlib.sha256(content).digest() + content)
+        write_atomically(_path(key), hashlib.sha256(content).digest() + content)
     return content

@@ -13,6 +13,7 @@ from torch import Tensor
 T = TypeVar("T")
 
 _RESULTS_PER_TENSOR = 6
+_PLAIN = Tensor, torch.nn.Parameter
 
 
 @dataclass
@@ -25,17 +26,25 @@ class _Entry:
 _entries: dict[int, _Entry] = {}
 
 
-def is_constant(tensor: Tensor) -> bool:
-    """Whether a tensor is just its values: nothing traces or differentiates what is made of it."""
-    return not (
+def is_eager(*tensors: Tensor) -> bool:
+    """Whether their memory may be read: nothing but ordinary autograd watches their use."""
+    if (
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._len_torch_dispatch_stack()
-        or torch.jit.is_tracing()
-        or type(tensor) is not Tensor
-        or tensor.requires_grad
-    )
+        or torch._C._is_tracing()
+    ):
+        return False
+    for each in tensors:
+        if type(each) not in _PLAIN or torch._C._functorch.is_legacy_batchedtensor(each):
+            return False
+    return True
+
+
+def is_constant(*tensors: Tensor) -> bool:
+    """Whether they are just their values: nothing traces or differentiates what is made of them."""
+    return is_eager(*tensors) and not any([each.requires_grad for each in tensors])
 
 
 def _state(tensor: Tensor) -> Hashable:
@@ -50,8 +59,7 @@ def _state(tensor: Tensor) -> Hashable:
 def derived(tensor: Tensor, key: Hashable, compute: Callable[[], T], *others: Tensor) -> T:
     """Return ``compute()``, a function of the tensors and ``key`` that must not hold ``tensor``."""
     if (
-        not is_constant(tensor)
-        or not all(map(is_constant, others))
+        not is_constant(tensor, *others)
         or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())  # a replay may differ
         or (state := _state(tensor)) is None
     ):

@@ -88,7 +88,10 @@ def load_model(folder: str | Path) -> Any:
     content = weights.read_bytes()
     if _weights_name(content) != weights.name:
         raise ValueError(f"{weights} is damaged: its checksum differs from its name")
-    model.load_state_dict(safetensors.torch.load(content))
+    try:
+        model.load_state_dict(safetensors.torch.load(content))
+    except (safetensors.SafetensorError, RuntimeError) as error:
+        raise ValueError(f"{weights} does not hold this model's weights: {error}") from error
     return model.eval()
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..groups import FieldType
 from ..groups.spatial import coupling_entries
-from ..kernels import Segment, Slot, Term
+from ..kernels import EdgeProduct, Index, Operand, Path, Segment, Slot, Term
 from ..kernels.forms import Polynomial
 
 
@@ -39,3 +39,14 @@ def coupling_terms(
 
 def single(*slots: Slot) -> Polynomial:
     return (Term(1.0, slots),)
+
+
+def row_sum(channels: int, weighted: bool = False) -> EdgeProduct:
+    """The sum of the senders' rows, each times its edge's ``weight`` if it is ``weighted``."""
+    operands = (
+        Operand("x", Index.SENDER, (Segment(channels),)),
+        Operand("out", Index.RECEIVER, (Segment(channels),)),
+        *[Operand.scalars("weight", Index.EDGE, 1)] * weighted,
+    )
+    product = single(*(Slot(i, 0, 0) for i in range(len(operands))))
+    return EdgeProduct(operands, (Path(channels, (product,)),))

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..groups import Group, field_type
+from ..kernels.shortcut import has_shortcut, shortcut
 from .scalar_bias import ScalarBias
 
 
@@ -57,25 +58,32 @@ class BatchNorm(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         self.fields.check(x)
         rows = x.reshape(-1, self.fields.dim).to(self.weight.dtype)
-        mean, var = self.running_mean, self.running_var
-        if self.training and rows.size(0) > 0:
-            means, variances = _moments(rows)
-            mean = self._per_field(means) * self.centered
-            var = self._per_field(variances + (means - self._spread(mean)).square())
-            with torch.no_grad():
-                self.running_mean.lerp_(mean, self.momentum)
-                self.running_var.lerp_(var, self.momentum)
-        scale = self.weight * (var + self.eps).rsqrt()
-        shift = self._spread(-mean * scale)
-        shift = shift if self.bias is None else shift + self.bias()
-        if torch.compiler.is_compiling():
-            return torch.addcmul(shift, rows, self._spread(scale)).view(x.shape)
-        # With a mean of 0 and a variance of 1, torch's own op is a fast scale and shift.
-        zero = torch.zeros_like(self.owner, dtype=rows.dtype)
-        out = torch.batch_norm(
-            rows, self._spread(scale), shift, zero, zero + 0.5, False, 0.0, 0.5, False
-        )
+        bias = self.weight.new_zeros(self.owner.shape) if self.bias is None else self.bias()
+        if not self.training or rows.size(0) == 0:
+            moments = self.running_mean, self.running_var
+            return self._scale(rows, self.weight, bias, *moments).view(x.shape)
+        if has_shortcut(rows):
+            from ..kernels.cpu.normalization import Normalization  # Numba takes a while to import
+
+            loops = Normalization(self.owner.numpy(), self.centered.numpy(), self.eps)
+            out, mean, var = shortcut(loops, self._normalize, rows, self.weight, bias)
+        else:
+            out, mean, var = self._normalize(rows, self.weight, bias)
+        self.running_mean.lerp_(mean.detach(), self.momentum)
+        self.running_var.lerp_(var.detach(), self.momentum)
         return out.view(x.shape)
+
+    def _normalize(self, rows: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+        variances, means = torch.var_mean(rows, dim=0, correction=0)
+        mean = self._per_field(means) * self.centered
+        var = self._per_field(variances + (means - self._spread(mean)).square())
+        return self._scale(rows, weight, bias, mean, var), mean, var
+
+    def _scale(
+        self, rows: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor
+    ) -> Tensor:
+        scale = weight * (var + self.eps).rsqrt()
+        return torch.addcmul(bias - self._spread(mean * scale), rows, self._spread(scale))
 
     def _spread(self, values: Tensor) -> Tensor:
         return values.index_select(0, self.owner)
@@ -85,26 +93,3 @@ class BatchNorm(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return str(self.fields)
-
-
-def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-        variances, means = torch.var_mean(rows, dim=0, correction=0)
-        return means, variances
-    return _Moments.apply(rows)
-
-
-class _Moments(torch.autograd.Function):
-    """The mean and variance of each column, several times as fast as ``torch.var_mean``."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
-        means, variances = torch.batch_norm_update_stats(rows.contiguous(), None, None, 0.0)
-        ctx.save_for_backward(rows, means)
-        return means, variances
-
-    @staticmethod
-    def backward(ctx: Any, mean_grad: Tensor, variance_grad: Tensor) -> Tensor:
-        rows, means = ctx.saved_tensors
-        slope = 2 * variance_grad / len(rows)
-        return torch.addcmul(mean_grad / len(rows) - slope * means, rows, slope)

@@ -9,6 +9,7 @@ from torch_geometric.utils import degree, to_edge_index
 
 from .._extras import require
 from ..kernels import has_kernels
+from ..kernels.shortcut import has_shortcut, shortcut
 from . import _scatter
 
 Path = Literal["auto", "fused", "message"]
@@ -79,16 +80,34 @@ class FusedMessagePassing(MessagePassing):
                 "Use path='auto'."
             )
         if self.path == "auto":
-            return "message" if watched or not (x is None or has_kernels(x)) else "fused"
+            return "message" if watched or not (x is None or self.has_kernel_for(x)) else "fused"
         return self.path
 
     def why_no_kernel(self) -> str | None:
         """What keeps this layer, as it was built, on the ``message()`` path."""
         return None if self.aggr in _LINEAR else f"aggr={self.aggr!r} has no kernel"
 
+    def has_kernel_for(self, x: Tensor) -> bool:
+        return has_shortcut(x) if self.aggr == "max" else has_kernels(x)
+
     def fused_aggregate(self, x: Tensor, edge_index: Tensor, receivers: int, **edge: Any) -> Tensor:
         """The sum of ``message()`` at each receiver. Senders are in row 0 of ``edge_index``."""
         raise NotImplementedError
+
+    def fused_maximum(
+        self, x: Tensor, edge_index: Tensor, receivers: int, *transport: Any, **edge: Any
+    ) -> Tensor:
+        """The maximum of messages that are the senders' rows, moved as ``transport`` says."""
+
+        def definition(x: Tensor) -> list[Tensor]:
+            messages = self.message(x.index_select(-2, edge_index[0]), **edge)
+            return [self.aggregate(messages, edge_index[1], dim_size=receivers)]
+
+        if not has_shortcut(x):
+            return definition(x)[0]
+        from ..kernels.cpu.maximum import Maximum  # Numba takes a while to import
+
+        return shortcut(Maximum(edge_index, receivers, *transport), definition, x)[0]
 
     def aggregate(
         self, inputs: Tensor, index: Tensor, ptr: OptTensor = None, dim_size: Any = None

@@ -1,13 +1,13 @@
 from typing import Any
 
+import scipy.sparse
 import torch
 from torch import Tensor
-from torch_geometric.typing import Size
+from torch_geometric.typing import OptTensor, Size
 from torch_geometric.utils import scatter
 
 from ..groups import Group, field_type, planar_group
 from ..kernels import EdgeProduct, Index, Operand, Path, Slot, Term, contract
-from ..kernels.indices import sort_edges
 from ..kernels.memo import derived
 from ._layout import segments
 from ._surface import read_edges
@@ -54,6 +54,8 @@ class GaugePool(FusedMessagePassing):
             sum(i.dim**2 for i in self._irreps[:n]) for n in range(len(self._irreps) + 1)
         ]
         self._form = self._describe()
+        moves = aggr == "max" and self.group.rotations and self.fields.dim > self.fields.num_fields
+        self._matrices = self._list_matrices() if moves else None
 
     def forward(
         self,
@@ -69,29 +71,47 @@ class GaugePool(FusedMessagePassing):
             raise ValueError("Pooling takes no 'edge_attr'")
         dtype = torch.promote_types(x.dtype, torch.float32)
         key = "transport", self.group, tuple(self._irreps), self.aggr, self.flow, dtype
-        transport = derived(
+        transport, kinds = derived(
             edge_index,
             key,
             lambda: self._transport(edge_index, edge_geom.to(dtype), count),
             edge_geom,
         )
-        return self.gather(x, edge_index, count, transport=transport)
+        return self.gather(x, edge_index, count, transport=transport, kinds=kinds)
 
-    def _transport(self, edge_index: Tensor, edge_geom: Tensor, count: int) -> Tensor:
-        """For each edge, the entries of each irrep's matrix, times the edge's share."""
+    def _transport(
+        self, edge_index: Tensor, edge_geom: Tensor, count: int
+    ) -> tuple[Tensor, Tensor | None]:
+        """For each edge, the entries of each irrep's matrix times its share, and its kind."""
         edges = read_edges(edge_geom, edge_index, self.group)
         entries = []
         for irrep in self._irreps:
             matrices = self.group.irrep_matrices(irrep, *edges.transporter(self.group)).flatten(1)
             entries.append(matrices * (edges.singular == 0)[:, None] if irrep.degree else matrices)
         if self.aggr == "max":
-            return torch.cat(entries, dim=1)
+            if self._matrices is None:
+                return torch.cat(entries, dim=1), None
+            element = self.group.number(edges.turn, edges.flip)
+            return torch.cat(entries, dim=1), element + self.group.order * (edges.singular > 0)
         # An index out of range is reported when the messages are sent.
         receiver = edge_index[int(self.flow == "source_to_target")].clamp(0, count - 1)
         share = edges.weight / scatter(edges.weight, receiver, dim_size=count)[receiver].clamp(
             min=1e-30
         )
-        return torch.cat(entries, dim=1) * share[:, None]
+        return torch.cat(entries, dim=1) * share[:, None], None
+
+    def _list_matrices(self) -> Any:
+        """The matrix of each element on a whole row, and then what is left of each at a corner."""
+        blocks = []
+        for count, field in self.fields.runs:
+            matrices = self.group.matrices(field, *self.group.elements())
+            at_corners = matrices[: self.group.rotations].mean(dim=0) @ matrices
+            identity = scipy.sparse.eye_array(count)
+            both = torch.cat([matrices, at_corners]).numpy()
+            blocks.append([scipy.sparse.kron(identity, each, "coo") for each in both])
+        return scipy.sparse.vstack(
+            [scipy.sparse.block_diag(each) for each in zip(*blocks, strict=True)], "csr"
+        )
 
     def message(self, x_j: Tensor, transport: Tensor) -> Tensor:
         def action(irrep: Any) -> Tensor:
@@ -102,27 +122,16 @@ class GaugePool(FusedMessagePassing):
         return self._basis.compose(moved, lambda irrep: torch.eye(irrep.dim).to(moved))
 
     def fused_aggregate(  # type: ignore[override]
-        self, x: Tensor, edge_index: Tensor, receivers: int, transport: Tensor
+        self, x: Tensor, edge_index: Tensor, receivers: int, transport: Tensor, kinds: OptTensor
     ) -> Tensor:
-        if self.aggr != "max":
-            return contract(self._form, [x, None, transport], edge_index, receivers=receivers)
-        # The kernel transports into a row of slots for each receiver, and torch takes the maximum.
-        edges, slots, width = derived(
-            edge_index, ("slots", receivers), lambda: _slots(edge_index, receivers)
-        )
-        moved = contract(
-            self._form, [x, None, transport[edges]], slots, receivers=receivers * width
-        )
-        image = moved.view(-1, receivers, width, self.fields.dim).movedim(-1, 1)
-        out = torch.nn.functional.max_pool2d(image, (1, width))  # far quicker than amax
-        return out.movedim(1, -1).reshape(*x.shape[:-2], receivers, self.fields.dim)
+        if self.aggr == "max":
+            return self.fused_maximum(
+                x, edge_index, receivers, kinds, self._matrices, transport=transport
+            )
+        return contract(self._form, [x, None, transport], edge_index, receivers=receivers)
 
-    def why_no_kernel(self) -> str | None:
-        return (
-            "A compiled maximum has no kernel"
-            if self.aggr == "max" and torch.compiler.is_compiling()
-            else None
-        )
+    def why_no_kernel(self) -> None:
+        return None
 
     def _describe(self) -> EdgeProduct:
         paths = []
@@ -151,17 +160,6 @@ class GaugePool(FusedMessagePassing):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.fields}, group={self.group})"
-
-
-def _slots(edge_index: Tensor, receivers: int) -> tuple[Tensor, Tensor, int]:
-    """Equally many slots for each receiver: their edges, which repeat, and the graph into them."""
-    starts, order = sort_edges(edge_index[1], receivers)
-    degree = starts.diff()[:, None]
-    width = int(degree.max()) if edge_index.numel() else 1
-    slot = (degree > 0).expand(-1, width).flatten().nonzero()[:, 0]
-    place = starts[:-1, None] + torch.arange(width).to(degree) % degree.clamp(min=1)
-    edges = order[place.flatten()[slot]]
-    return edges, torch.stack([edge_index[0, edges], slot]), width
 
 
 class GaugeUnpool(GaugePool):

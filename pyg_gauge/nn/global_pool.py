@@ -2,10 +2,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import MaxAggregation, MeanAggregation, SumAggregation
 from torch_geometric.nn.resolver import aggregation_resolver
 
 from ..groups import Group
 from .orientation_pool import OrientationPool
+
+_DENSE: dict[type, Any] = {
+    SumAggregation: torch.sum,
+    MeanAggregation: torch.mean,
+    MaxAggregation: torch.amax,
+}
 
 
 class GlobalPool(torch.nn.Module):
@@ -38,11 +45,16 @@ class GlobalPool(torch.nn.Module):
         self.aggr.reset_parameters()
 
     def forward(self, x: Tensor, batch: Tensor | None = None, size: int | None = None) -> Tensor:
-        invariants = self.orientation(x)
-        if batch is not None:
-            return self.aggr(invariants, batch, dim_size=size, dim=-2)
-        # Several of PyG's aggregations take two dimensions only.
-        graphs = x.shape[:-2].numel()
-        batch = torch.arange(graphs, device=x.device).repeat_interleave(x.size(-2))
-        pooled = self.aggr(invariants.flatten(0, -2), batch, dim_size=graphs, dim=-2)
-        return pooled.unflatten(0, x.shape[:-2] or (1,))
+        return pool_graphs(self.aggr, self.orientation(x), batch, size)
+
+
+def pool_graphs(aggr: Any, x: Tensor, batch: Tensor | None, size: int | None) -> Tensor:
+    if batch is not None:
+        return aggr(x, batch, dim_size=size, dim=-2)
+    graphs = x.shape[:-2] or (1,)
+    if x.size(-2) and (reduce := _DENSE.get(type(aggr))):
+        return reduce(x, dim=-2).view(*graphs, x.size(-1))
+    # Several of PyG's aggregations take two dimensions only.
+    count = x.shape[:-2].numel()
+    batch = torch.arange(count, device=x.device).repeat_interleave(x.size(-2))
+    return aggr(x.flatten(0, -2), batch, dim_size=count, dim=-2).unflatten(0, graphs)

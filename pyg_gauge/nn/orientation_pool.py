@@ -28,6 +28,9 @@ class OrientationPool(torch.nn.Module):
         self.product = None if self.in_fields.is_permutation else FieldProduct(self.in_fields)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.product is None and self.in_fields.dim == self.out_fields.dim:
+            self.in_fields.check(x)
+            return x
         parts, runs = self.in_fields.split(x), self.in_fields.runs
         norms = [] if self.product is None else self.product.norm(x).split([n for n, _ in runs], -1)
         pooled = [
@@ -37,6 +40,8 @@ class OrientationPool(torch.nn.Module):
         return pooled[0] if len(pooled) == 1 else torch.cat(pooled, dim=-1)
 
     def _pool(self, part: Tensor) -> Tensor:
+        if part.size(-1) == 1:
+            return part.squeeze(-1)
         # amax shares the gradient among equal components, as at a corner; max would pick one.
         return part.amax(dim=-1) if self.aggr == "max" else part.mean(dim=-1)
 

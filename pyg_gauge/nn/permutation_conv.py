@@ -6,9 +6,11 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import reset
 from torch_geometric.typing import OptTensor, Size
+from torch_geometric.utils import scatter
 
-from ..kernels import EdgeProduct, Index, Operand, Path, Segment, Slot, contract
-from ._layout import single
+from ..kernels import contract
+from ..kernels.shortcut import has_shortcut, shortcut
+from ._layout import row_sum
 from .fused_message_passing import Features, FusedMessagePassing, check_edge_attr
 from .fused_message_passing import Path as LayerPath
 
@@ -23,12 +25,14 @@ class PermutationConv(FusedMessagePassing):
     update is ``act(root(h_v) + neighbors(aggregate))``, with two linear maps.
 
     Args:
-        in_channels: The input width.
+        in_channels: The input width, or a pair for senders and receivers. As in PyG, -1 takes it
+            from the first input.
         out_channels: The output width.
         aggr: ``"sum"``, ``"mean"``, ``"max"``, any other PyG aggregation, or a list of them.
         edge_dim: The width of the edge features: ``edge_geom`` and ``edge_attr``, side by side.
         act: What follows the linear update: an activation, a whole network, or nothing.
-        path: See :class:`FusedMessagePassing`. Sums and means without edge features are fused.
+        path: See :class:`FusedMessagePassing`. Sums and means are fused, and so is a maximum
+            without edge features.
 
     Shapes:
         ``[..., N, in_channels]`` to ``[..., N, out_channels]``
@@ -38,7 +42,7 @@ class PermutationConv(FusedMessagePassing):
 
     def __init__(
         self,
-        in_channels: int,
+        in_channels: int | tuple[int, int],
         out_channels: int,
         aggr: Any = "sum",
         edge_dim: int | None = None,
@@ -48,19 +52,16 @@ class PermutationConv(FusedMessagePassing):
     ) -> None:
         self.edge_dim = edge_dim
         super().__init__(path, aggr, **kwargs)
-        if in_channels < 1:
-            raise ValueError(f"'in_channels' must be positive, got {in_channels}")
+        sent, own = (in_channels, in_channels) if isinstance(in_channels, int) else in_channels
+        if sent == 0 or (sent < 0 and edge_dim):
+            raise ValueError(
+                f"'in_channels' must be positive, or -1 without edge features, got {in_channels}"
+            )
         self.in_channels, self.out_channels, self.act = in_channels, out_channels, act
-        self.edge = Linear(edge_dim, in_channels) if edge_dim else None
-        self.root = Linear(in_channels, out_channels, bias=False)
-        self.neighbors = Linear(aggregate_width(self.aggr_module, in_channels), out_channels)
-        ends = (
-            Operand(name, end, (Segment(in_channels),))
-            for name, end in (("x", Index.SENDER), ("out", Index.RECEIVER))
-        )
-        self._form = EdgeProduct(
-            tuple(ends), (Path(in_channels, (single(Slot(0, 0, 0), Slot(1, 0, 0)),)),)
-        )
+        self.edge = Linear(edge_dim, sent) if edge_dim else None
+        self.root = Linear(own, out_channels, bias=False)
+        self.neighbors = Linear(aggregate_width(self.aggr_module, sent), out_channels)
+        self._form = row_sum(sent) if sent > 0 else None
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -68,7 +69,10 @@ class PermutationConv(FusedMessagePassing):
             reset(module)
 
     def why_no_kernel(self) -> str | None:
-        return "Edge features have no kernel" if self.edge_dim else super().why_no_kernel()
+        return None if self.aggr == "max" and not self.edge_dim else super().why_no_kernel()
+
+    def has_kernel_for(self, x: Tensor) -> bool:
+        return has_shortcut(x) if self.edge_dim else super().has_kernel_for(x)
 
     def forward(
         self,
@@ -79,10 +83,10 @@ class PermutationConv(FusedMessagePassing):
         size: Size = None,
     ) -> Tensor:
         senders, edge_index, count = self.resolve(x, edge_index, size)
-        if senders.size(-1) != self.in_channels:
-            raise ValueError(
-                f"Expected features of width {self.in_channels}, got {list(senders.shape)}"
-            )
+        if self._form is None:
+            self._form = row_sum(senders.size(-1))
+        if senders.size(-1) != (width := self._form.operands[0].width):
+            raise ValueError(f"Expected features of width {width}, got {list(senders.shape)}")
         given = [each for each in (edge_geom, edge_attr) if each is not None]
         features = torch.column_stack(given).to(senders.dtype) if given else None
         features = check_edge_attr(features, self.edge_dim, edge_index.size(1))
@@ -95,14 +99,33 @@ class PermutationConv(FusedMessagePassing):
         return x_j if self.edge is None else (x_j + self.edge(features)).relu()
 
     def fused_aggregate(  # type: ignore[override]
-        self, x: Tensor, edge_index: Tensor, receivers: int, features: None
+        self, x: Tensor, edge_index: Tensor, receivers: int, features: OptTensor
     ) -> Tensor:
+        if self.aggr == "max":
+            return self.fused_maximum(x, edge_index, receivers, features=None)
+        if self.edge is not None:
+            return _rectified_sum(x, self.edge(features).to(x.dtype), edge_index, receivers)
+        assert self._form is not None
         return contract(self._form, [x, None], edge_index, receivers=receivers)
+
+
+def _rectified_sum(x: Tensor, terms: Tensor, edge_index: Tensor, receivers: int) -> Tensor:
+    def definition(x: Tensor, terms: Tensor) -> list[Tensor]:
+        messages = (x.index_select(-2, edge_index[0]) + terms).relu()
+        return [scatter(messages, edge_index[1], -2, receivers)]
+
+    if not has_shortcut(x):
+        return definition(x, terms)[0]
+    from ..kernels.cpu.rectified import RectifiedSum  # Numba takes a while to import
+
+    return shortcut(RectifiedSum(edge_index, receivers), definition, x, terms)[0]
 
 
 @torch.no_grad()
 def aggregate_width(aggregation: Any, channels: int) -> int:
     """The width that an aggregation makes of ``channels``. PyG only tells by example."""
+    if channels < 0:
+        return -1
     training = aggregation.training
     width = aggregation.eval()(torch.zeros(2, channels), torch.zeros(2, dtype=torch.long)).size(-1)
     aggregation.train(training)

@@ -13,18 +13,9 @@ from ..geometry import icosphere, latlon
 from ..geometry.gauge import corner_edges, fill_from
 from ..geometry.sphere import C6
 from ..groups import field_type
-from ..kernels import EdgeProduct, Index, Operand, Path, Segment, Slot, contract
-from ._layout import single
+from ..kernels import contract
+from ._layout import row_sum
 from .constant import Constant
-
-
-def _weighted_sum(channels: int) -> EdgeProduct:
-    operands = (
-        Operand("x", Index.SENDER, (Segment(channels),)),
-        Operand("out", Index.RECEIVER, (Segment(channels),)),
-        Operand.scalars("weight", Index.EDGE, 1),
-    )
-    return EdgeProduct(operands, (Path(channels, (single(*(Slot(i, 0, 0) for i in range(3))),)),))
 
 
 class _Resampler(torch.nn.Module):
@@ -46,7 +37,7 @@ class _Resampler(torch.nn.Module):
         # Each channel goes with one that says whether it is known. A vector goes in 3D.
         runs = () if self.fields is None else self.fields.runs
         widths = {1, *(count * (2 * field.dim - 1) for count, field in runs)}
-        self._forms = {width: _weighted_sum(2 * width) for width in widths}
+        self._forms = {width: row_sum(2 * width, weighted=True) for width in widths}
         matrix = self._weights(sphere.pos.cpu().double().numpy(), sphere.face.cpu().numpy())
         self.targets, self.sources = matrix.shape
         index = torch.from_numpy(np.stack([matrix.col, matrix.row])).long()

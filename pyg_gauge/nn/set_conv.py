@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import reset
 
-from .global_pool import GlobalPool
+from .global_pool import GlobalPool, pool_graphs
 from .permutation_conv import aggregate_width
 
 
@@ -16,7 +16,7 @@ class SetConv(torch.nn.Module):
     It is ``act(root(x_i) + others(AGG_j x_j))``, where ``j`` runs over the whole set of ``i``.
 
     Args:
-        in_channels: The input width.
+        in_channels: The input width. As in PyG, -1 takes it from the first input.
         out_channels: The output width.
         aggr: Any PyG aggregation, or its name.
         act: What follows the linear update: an activation, a whole network, or nothing.
@@ -34,7 +34,7 @@ class SetConv(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.in_channels, self.out_channels, self.act = in_channels, out_channels, act
-        self.pool = GlobalPool(in_channels, aggr=aggr)
+        self.pool = GlobalPool(max(in_channels, 1), aggr=aggr)
         self.root = Linear(in_channels, out_channels, bias=False)
         self.others = Linear(aggregate_width(self.pool.aggr, in_channels), out_channels)
 
@@ -43,7 +43,7 @@ class SetConv(torch.nn.Module):
             reset(module)
 
     def forward(self, x: Tensor, batch: Tensor | None = None, size: int | None = None) -> Tensor:
-        shared = self.others(self.pool(x, batch, size))
+        shared = self.others(pool_graphs(self.pool.aggr, x, batch, size))
         if batch is not None:
             shared = shared.index_select(-2, batch)
         elif x.dim() > 2:

@@ -1,12 +1,13 @@
 """Which folder a run belongs in, by the settings in its ``run.json``."""
 
+import inspect
 import itertools
 import json
 from pathlib import Path
 from typing import Any
 
 from .._files import write_atomically
-from ..models import ForceField
+from ..models import ForceField, MoleculeNet
 from .task import Task
 
 
@@ -35,28 +36,35 @@ def stored_settings(folder: Path) -> dict[str, Any]:
     """With the settings that earlier releases did not write filled in."""
     stored = read_json(folder / "run.json") or {}
     if isinstance(stored.get("model"), dict) and "irreps" in stored["model"]:
-        stored["model"] = {"block": "basic", "chiral": False, "radial_features": None} | stored[
-            "model"
-        ]
+        defaults = inspect.signature(MoleculeNet).parameters.values()
+        stored["model"] = {each.name: each.default for each in defaults} | stored["model"]
     return {"steps": None, "optimizer": "adamw", "data": {}} | stored
 
 
-def began_with_adamw(task: Task, budget: dict[str, Any], stored: dict[str, Any]) -> bool:
-    """Whether this is a run of release 0.1.0, which must go on with its own recipe."""
-    same = all(stored.get(key) == value for key, value in ({"task": task.name} | budget).items())
-    return (
-        same
-        and task.name.startswith(("qm9", "ico-mnist"))
-        and stored["optimizer"] != task.optimizer == "soap"
-    )
+def _is_from_first_release(task: Task, budget: dict[str, Any], folder: Path) -> bool:
+    """Whether this is a run that began in 0.1.0, before its task moved from AdamW to SOAP."""
+    stored = stored_settings(folder)
+    identity = {"task": task.name, "optimizer": "adamw"} | budget
+    moved = task.name.startswith(("qm9", "ico-mnist")) and task.optimizer == "soap"
+    return moved and all(stored.get(key) == value for key, value in identity.items())
+
+
+def migrate(task: Task, budget: dict[str, Any], folder: Path) -> None:
+    """Give ``task`` the recipe that a run of an earlier release began with."""
+    if _is_from_first_release(task, budget, folder):
+        stored = stored_settings(folder)
+        task.optimizer = stored["optimizer"]
+        task.batch_size, task.learning_rate = stored["batch_size"], stored["learning_rate"]
+        if isinstance(task.model, MoleculeNet):
+            task.model = MoleculeNet(**stored["model"])
 
 
 def default_folder(task: Task, budget: dict[str, Any]) -> Path:
     for number in itertools.count(1):
         folder = Path("runs") / (task.name + (f"-{number}" if number > 1 else ""))
-        stored, unfinished = stored_settings(folder), not (folder / "metrics.json").exists()
-        same = stored == run_settings(task, budget) or began_with_adamw(task, budget, stored)
-        if not folder.exists() or (unfinished and same):
+        same = stored_settings(folder) == run_settings(task, budget)
+        resumable = same or _is_from_first_release(task, budget, folder)
+        if not folder.exists() or (resumable and not (folder / "metrics.json").exists()):
             break
     return folder
 

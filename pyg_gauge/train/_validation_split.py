@@ -1,6 +1,9 @@
 """Holding out whole molecules, so that no conformer of one is trained on."""
 
+from typing import Any
+
 import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -11,6 +14,7 @@ from ..geometry import edge_vectors, find_neighbors
 
 _LARGEST_SHARE = 0.25  # that whole molecules may take, if less was asked for
 _CHUNK = 4096
+_LONE_ATOM = 0  # marks what anchors an element's energy, and so stays in training
 
 
 def hold_out(
@@ -24,33 +28,44 @@ def hold_out(
         raise ValueError(f"The validation share must be between 0 and 1, got {share}")
     wanted = max(round(share * len(members)), 1)
     room = max(wanted, int(_LARGEST_SHARE * len(members)))
+    chunks = members.split(_CHUNK)
+    elements = scipy.sparse.vstack([_elements(structures.collate(chunk)) for chunk in chunks])
     for unit, rounds in (("formula", 0), ("molecule", 3), ("structure", None)):
-        parts = [_describe(structures.collate(chunk), rounds) for chunk in members.split(_CHUNK)]
-        keys, contents = (np.concatenate(column) for column in zip(*parts, strict=True))
+        keys = np.concatenate([_hashes(structures.collate(chunk), rounds) for chunk in chunks])
         unit = unit if keys.any() else "structure"  # as crystals are
         keys = np.where(keys == 0, members.numpy().astype(np.uint64), keys)
-        held = _draw(keys, contents, wanted, room, seed)
+        held = _draw(keys, elements, wanted, room, seed)
         if 2 * held.sum() >= wanted:
             return members[~held], members[held], unit
     raise ValueError(f"{len(members)} structures are too few to validate on some")
 
 
-def _draw(keys: np.ndarray, contents: np.ndarray, wanted: int, room: int, seed: int) -> np.ndarray:
+def _draw(keys: np.ndarray, elements: Any, wanted: int, room: int, seed: int) -> np.ndarray:
+    """Which structures to hold out. Those with one key go together, and every element stays."""
     _, firsts, groups, sizes = np.unique(keys, True, True, True)
-    left = sum(np.unpackbits(chunk, axis=1).sum(0, int) for chunk in _chunks(contents[firsts]))
+    elements = elements[firsts]
+    left = np.bincount(elements.indices, minlength=elements.shape[1])
     held, count = np.zeros(len(sizes), bool), 0
     for group in np.random.default_rng(seed).permutation(len(sizes)):
-        has = np.unpackbits(contents[firsts[group]]).astype(bool)
-        # Training keeps every element, and the lone atoms that anchor their energies.
-        if count + sizes[group] <= room and not has[0] and (left[has] > 1).all():  # type: ignore[index]
-            held[group], count, left = True, count + sizes[group], left - has
+        has = elements.indices[elements.indptr[group] : elements.indptr[group + 1]]
+        if count + sizes[group] <= room and _LONE_ATOM not in has and (left[has] > 1).all():
+            held[group], count = True, count + sizes[group]
+            left[has] -= 1
         if count >= wanted:
             break
     return held[groups]
 
 
-def _chunks(array: np.ndarray) -> list[np.ndarray]:
-    return np.split(array, range(_CHUNK, len(array), _CHUNK))
+def _is_periodic(batch: Data) -> np.ndarray:
+    return batch.pbc.any(dim=1).numpy() if "pbc" in batch else np.zeros(batch.num_graphs, bool)
+
+
+def _elements(batch: Data) -> Any:
+    """A sparse table of which structure holds which element."""
+    table = np.zeros((batch.num_graphs, MAX_ATOMIC_NUMBER + 1), bool)
+    table[batch.batch.numpy(), batch.z.numpy()] = True
+    table[:, _LONE_ATOM] = (np.bincount(batch.batch.numpy()) == 1) & ~_is_periodic(batch)
+    return scipy.sparse.csr_array(table)
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
@@ -59,18 +74,11 @@ def _mix(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _describe(batch: Data, rounds: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each structure's hash, and bits for its elements. Bit 0 marks a lone atom.
-
-    The hash looks ``rounds`` bonds far from each atom. It is 0 for what stands alone.
-    """
+def _hashes(batch: Data, rounds: int | None) -> np.ndarray:
+    """A hash that looks ``rounds`` bonds far from each atom, or 0 for what stands alone."""
     from ase.data import covalent_radii
 
     z, graph = batch.z.numpy(), batch.batch.numpy()
-    periodic = batch.pbc.any(dim=1).numpy() if "pbc" in batch else np.zeros(batch.num_graphs, bool)
-    contents = np.zeros((batch.num_graphs, MAX_ATOMIC_NUMBER + 1), bool)
-    contents[graph, z] = True
-    contents[:, 0] = (np.bincount(graph) == 1) & ~periodic
     colours = _mix(z.astype(np.uint64))
     if rounds:
         reach = 1.3 * torch.from_numpy(covalent_radii[z])
@@ -83,5 +91,5 @@ def _describe(batch: Data, rounds: int | None) -> tuple[np.ndarray, np.ndarray]:
             colours = _mix(sums)
     keys = np.zeros(batch.num_graphs, np.uint64)
     np.add.at(keys, graph, colours)
-    keys[periodic | (rounds is None)] = 0
-    return keys, np.packbits(contents, axis=1)
+    keys[_is_periodic(batch) | (rounds is None)] = 0
+    return keys

@@ -10,15 +10,15 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..datasets import AtomsDataset
-from ..datasets._flat import FlatStructures
-from ..datasets._structures import DOUBTS
+from ..datasets._plausibility import DOUBTS
 from ..elements import symbol
 from ..models import ForceField, MoleculeNet, load_model
-from ..models._readouts import READOUTS
 from ._objective import ENERGY_WEIGHT, Objective, Target
+from ._structures import PROPERTY_MODEL, Survey, structure_split
+from ._targets import choose_readouts, lay_out
 from ._validation_split import hold_out
-from .references import calibrate, carry_over, fit_constants
-from .task import Split, Task
+from .references import calibrate, carry_over
+from .task import Task
 
 _FORCE_MODEL = {
     "irreps": "32x0e+16x1o+16x2e+16x3o",
@@ -26,12 +26,6 @@ _FORCE_MODEL = {
     "block": "rich",
     "radial_features": 8,
 }
-_PROPERTY_MODEL = {"block": "rich"}
-_ATOMS_IN_A_PASS = 4096
-
-
-def structure_split(structures: FlatStructures, members: Tensor, model: MoleculeNet) -> Split:
-    return Split(len(members), lambda rows: model.prepare(structures.collate(members[rows])))
 
 
 def atoms_task(
@@ -59,11 +53,11 @@ def atoms_task(
     test = test if test is None or isinstance(test, AtomsDataset) else train.read_alike(test)
     structures, labels = train.flat, train.labels
     learned, held, unit = hold_out(structures, _members(train), valid_share, seed)
-    survey = _Survey(structures, learned)
+    survey = Survey(structures, learned)
     if test is not None:
         _check_test(train, test, survey.elements)
-    readouts = _choose_readouts(train, survey, readout)
-    targets, outputs = _lay_out(train, readouts)
+    readouts = choose_readouts(labels, survey, readout)
+    targets, outputs = lay_out(train, readouts)
 
     source = load_model(fine_tune) if isinstance(fine_tune, str | Path) else fine_tune
     if source is not None and not isinstance(source, MoleculeNet):
@@ -71,7 +65,7 @@ def atoms_task(
     if source is not None and config:
         raise ValueError(f"A fine-tuned model keeps its shape, so '{next(iter(config))}' is fixed")
     stress = "stress" in structures.of_structures
-    defaults = _FORCE_MODEL if survey.force_size else _PROPERTY_MODEL
+    defaults = _FORCE_MODEL if survey.force_size else PROPERTY_MODEL
     config = (defaults if source is None else source.config) | config
     torch.manual_seed(seed)
     model = MoleculeNet(
@@ -128,37 +122,10 @@ def _members(dataset: AtomsDataset) -> Tensor:
 
 
 def _fingerprint(model: MoleculeNet | None) -> str | None:
-    return (
-        None
-        if model is None
-        else f"{sum(p.detach().double().sum() for p in model.parameters()):.9g}"
-    )
-
-
-class _Survey:
-    """What one pass over some structures shows."""
-
-    def __init__(self, structures: FlatStructures, members: Tensor) -> None:
-        self._structures, self._members = structures, members
-        starts = structures.starts
-        self.atoms = float((starts[members.numpy() + 1] - starts[members.numpy()]).mean())
-        elements, squares, components = set(), 0.0, 0
-        self.max_heavy_atoms, self.periodic = 0, False
-        for batch in self.batches():
-            elements |= set(batch.z.unique().tolist())
-            heavy = batch.batch[batch.z > 1].bincount(minlength=1)
-            self.max_heavy_atoms = max(self.max_heavy_atoms, int(heavy.max()))
-            self.periodic |= "pbc" in batch and bool(batch.pbc.any())
-            if "forces" in batch:
-                squares += float(batch.forces.square().nansum())
-                components += int(batch.forces.isfinite().sum())
-        self.elements = sorted(elements)
-        # Relaxed structures have no forces to speak of, but still a scale.
-        self.force_size = max((squares / components) ** 0.5, 0.1) if components else None
-
-    def batches(self) -> Iterator[Data]:
-        size = math.ceil(_ATOMS_IN_A_PASS / self.atoms)
-        return map(self._structures.collate, self._members.split(size))
+    """Stored runs hold this, so it must not change."""
+    if model is None:
+        return None
+    return f"{sum(each.detach().double().sum() for each in model.parameters()):.9g}"
 
 
 def _check_test(train: AtomsDataset, test: AtomsDataset, elements: list[int]) -> None:
@@ -172,65 +139,12 @@ def _check_test(train: AtomsDataset, test: AtomsDataset, elements: list[int]) ->
                 f"'{key}' has the classes {', '.join(names)} in {test.name}, but "
                 f"{', '.join(ours.classes[key])} in {train.name}"
             )
-    if unknown := sorted(set(_Survey(test.flat, _members(test)).elements) - set(elements)):
+    if unknown := sorted(set(Survey(test.flat, _members(test)).elements) - set(elements)):
         symbols = ", ".join(map(symbol, unknown))
         raise ValueError(f"{test.name} contains {symbols}, which {train.name} does not")
 
 
-def _choose_readouts(train: AtomsDataset, survey: _Survey, choice: Any) -> list[str]:
-    labels, named = train.labels, [choice] if isinstance(choice, str) else list(choice or [])
-    shaped = {3: "vector", 9: "tensor"}.get(labels.width or 1) if not labels.columns[1:] else None
-    chosen = []
-    for column, key in enumerate(labels.columns):
-        if shaped or key in labels.classes or key == labels.energy:
-            chosen.append(shaped or ("sum" if key == labels.energy else "attention"))
-        elif not named:
-            extensive, intensive = (
-                fit_constants(survey.elements, ((b, b.y[:, column]) for b in survey.batches()), n)
-                for n in (1, 0)
-            )
-            chosen.append("mean" if intensive.spread < 0.999 * extensive.spread else "sum")
-    aliases = {"extensive": "sum", "intensive": "mean"}
-    named = [aliases.get(name, name) for name in named]
-    if len(named) == 1:  # an energy beside other labels stays a sum
-        named = [
-            *["sum"] * bool(labels.energy and labels.columns[1:]),
-            *named * len(labels.columns),
-        ]
-        named = named[: len(labels.columns)]
-    if named and (len(named) != len(labels.columns) or not set(named) <= set(READOUTS)):
-        raise ValueError(
-            f"Give one read-out, or one for each of {', '.join(labels.columns)}, out of "
-            f"{', '.join(READOUTS)}"
-        )
-    if named and (shaped or {"vector", "tensor"} & set(named)) and named != [shaped]:
-        raise ValueError("The read-outs 'vector' and 'tensor' are for labels of 3 and 9 numbers")
-    if named and survey.force_size and named[0] != "sum":
-        raise ValueError("An energy with forces must be read out as a sum")
-    return named or chosen
-
-
-def _lay_out(train: AtomsDataset, readouts: list[str]) -> tuple[list[Target], list[str]]:
-    """The targets, and the read-out of each of the model's outputs."""
-    labels, targets = train.labels, []
-    outputs: list[str] = []
-    for key, name in zip(labels.columns, readouts, strict=True):
-        classes = labels.classes.get(key)
-        if classes is not None and not 2 <= len(classes) <= max(len(train) // 2, 2):
-            raise ValueError(
-                f"'{key}' has {len(classes)} classes among {len(train)} structures. "
-                "Classification needs two or more, with several structures in each."
-            )
-        start = len(outputs)
-        outputs += [name] * len(classes or [key])
-        place = slice(start, len(outputs) if labels.columns[1:] or classes else labels.width)
-        targets.append(
-            Target(key, place, classes, key == labels.energy, READOUTS[name].scaling == 1)
-        )
-    return targets, outputs
-
-
-def _describe(train: AtomsDataset, targets: list[Target], survey: _Survey) -> dict[str, Any]:
+def _describe(train: AtomsDataset, targets: list[Target], survey: Survey) -> dict[str, Any]:
     """What predictions need to know of the training."""
     columns = [
         {"target": target.key}

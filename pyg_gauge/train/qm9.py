@@ -11,7 +11,7 @@ from ..datasets import QM9
 from ..datasets._flat import FlatStructures
 from ..datasets.qm9 import Target
 from ..models import MoleculeNet
-from .atoms import structure_split
+from ._structures import PROPERTY_MODEL, structure_split
 from .references import calibrate
 from .task import Task
 
@@ -22,7 +22,6 @@ _READOUTS = {
     **dict.fromkeys(["homo", "lumo", "gap"], "attention"),
     TENSOR.name: "tensor",
 }
-_MODEL = {"block": "rich"}
 
 # Test MAE after full GPU training, in the order of QM9.targets: table 3 of arXiv 2102.09844, and
 # for PaiNN the comparison that Equiformer's authors present.
@@ -50,7 +49,9 @@ def qm9_task(root: str | Path, target: str = "U0", seed: int = 0, **config: Any)
         dataset.slices["z"].numpy(),
     )
     torch.manual_seed(seed)
-    model = MoleculeNet(**{"readout": _READOUTS.get(chosen.name, "sum"), **_MODEL, **config})
+    model = MoleculeNet(
+        **{"readout": _READOUTS.get(chosen.name, "sum"), **PROPERTY_MODEL, **config}
+    )
     train = molecules.collate(members["train"])
     (fit,) = calibrate(model, lambda: [train])
     splits = {key: structure_split(molecules, each, model) for key, each in members.items()}

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import pickle
 import sys
 import warnings
 from pathlib import Path
@@ -14,18 +15,9 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_only
 
 from .._files import atomic_path, write_atomically
-from ..models import MoleculeNet
 from ..models.saved import ARCHITECTURES, save_model
 from ..plot import plot_learning_curve
-from ._folder import (
-    began_with_adamw,
-    claim,
-    default_folder,
-    network,
-    read_json,
-    run_settings,
-    stored_settings,
-)
+from ._folder import claim, default_folder, migrate, network, read_json, run_settings
 from .module import TaskModule
 from .task import Task, evaluate
 
@@ -60,11 +52,7 @@ def fit(
         raise ValueError(f"The number of steps must be positive, got {steps}")
     budget = {"minutes": None if steps else minutes, "steps": steps, "seed": seed}
     folder = default_folder(task, budget) if out is None else Path(out)
-    if began_with_adamw(task, budget, stored := stored_settings(folder)):
-        task.optimizer = "adamw"
-        if isinstance(task.model, MoleculeNet):
-            task.model = MoleculeNet(**stored["model"])
-        task.batch_size, task.learning_rate = stored["batch_size"], stored["learning_rate"]
+    migrate(task, budget, folder)
     claim(folder, run_settings(task, budget))
     if (finished := read_json(folder / "metrics.json")) is not None:
         print(f"{folder} has finished. Choose another folder to train again.", file=sys.stderr)
@@ -125,9 +113,12 @@ def _train(module: TaskModule, checkpoint: Path, devices: int, nodes: int) -> No
         # Its new name is not in every torch that we support.
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
         warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
-        trainer.fit(
-            module, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True
-        )
+        try:
+            trainer.fit(
+                module, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True
+            )
+        except pickle.UnpicklingError as error:
+            raise ValueError(f"{checkpoint} is damaged, or holds more than weights") from error
     module.to(trainer.strategy.root_device)  # Lightning leaves it on the CPU
 
 

@@ -80,7 +80,7 @@ def test_csv_as_users_save_it(write, save):
 @pytest.mark.parametrize(
     ("name", "text", "keys", "message"),
     [
-        ("a.xyz", FRAMES, {"energy": "E"}, "no label 'E'. The keys found are: .*gap.*forces"),
+        ("a.xyz", FRAMES, {"energy": "E"}, "no label 'E'. The keys found are: forces.*gap"),
         ("a.xyz", FRAMES, {"forces": "F"}, "no label 'F'"),
         ("a.xyz", FRAMES, {"targets": "kind"}, "record 1: 'kind' is 'salt'"),
         ("a.csv", TABLE, {}, "no label 'energy'. The keys found are: name, smiles, logS, active"),

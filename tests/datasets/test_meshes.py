@@ -31,6 +31,16 @@ usemtl b
 f -1/2 -3/1 -2/1 4/1
 v 8 8 8
 """
+PLY = """ply
+format ascii 1.0
+element vertex 3
+property float x
+property float y
+property float z
+element face 1
+property list uchar int vertex_indices
+end_header
+"""
 
 
 def export(mesh, kind):
@@ -50,6 +60,14 @@ def test_each_format_gives_one_surface(tmp_path, kind):
     assert_close(found.pos[found.face], mesh.pos[mesh.face].float())
     in_file = mesh.pos[mesh.face.T.flatten()] if "stl" in kind else mesh.pos
     assert_close(found.pos[found.vertex_map], in_file.float())
+
+
+def test_off_with_colours_comments_and_polygons(tmp_path):
+    vertices = "".join(f"{n} {n * n} 0 9 9 9 9\n" for n in range(5))
+    (tmp_path / "a.off").write_text(f"COFF5 2 0\n# A\n{vertices}\n4 0 1 2 3 255 0 0\n3\t0 3 4")
+    mesh = read_mesh(tmp_path / "a.off")
+    assert mesh.pos[:, 1].tolist() == [0, 1, 4, 9, 16]
+    assert mesh.face.T.tolist() == [[0, 1, 2], [0, 2, 3], [0, 3, 4]]
 
 
 def test_seams_materials_and_quads(tmp_path):
@@ -72,7 +90,11 @@ def test_seams_materials_and_quads(tmp_path):
         ("a.obj", SEAMED + "f 1 2 77\n", "index 77"),
         ("a.obj", "v 0 0 0\n", "no faces"),
         ("a.obj", SEAMED + "v 0,5 1 1\n", "0,5"),
-        ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 5\n", "face index outside"),
+        ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 5\n", "Face 0 has the index 5"),
+        ("a.off", "OFF\n3 2 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n", "announces 5"),
+        ("a.ply", PLY + "0 0 0\n1 0 0\n0 1 0\n3 0 1 5\n", "Face 0 has the index 5"),
+        ("a.obj", SEAMED + "f 1 2 0\n", "index 0"),
+        ("a.obj", SEAMED + "v nan 1 1\n", "Vertex 9 is NaN"),
         ("a.fbx", "", "known endings"),
     ],
 )

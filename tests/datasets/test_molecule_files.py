@@ -1,10 +1,13 @@
+import ase.io
+import numpy as np
 import pytest
 import torch
+from ase.build import bulk
 from rdkit import Chem
 from rdkit.Chem import AllChem
 from torch.testing import assert_close
 
-from pyg_gauge.datasets import read_molecules
+from pyg_gauge.datasets import from_ase, read_molecules
 
 
 def embedded(smiles):
@@ -71,6 +74,37 @@ def test_extended_xyz(read):
     assert slab.data.pbc.tolist() == [[True, True, False]]
     assert slab.data.cell[0, 0, 0] == 3
     assert "cell" not in free.data
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_extended_xyz_equals_ase(tmp_path, seed):
+    rng, atoms = np.random.default_rng(seed), bulk("NaCl", "rocksalt", 5.6).repeat((1, 1, 2))
+    atoms.set_cell(atoms.cell + 0.2 * rng.normal(size=(3, 3)))
+    atoms.pbc = [True, *(rng.random(2) < 0.5)]
+    atoms.info = {
+        "a b": 'x "y"',
+        "n": 3,
+        "v": rng.normal(size=3),
+        "virial": rng.normal(size=(3, 3)),
+    }
+    atoms.arrays |= {"tag": np.array(list("abcd")), "fixed": rng.random((4, 3)) < 0.5}
+    atoms.arrays |= {"count": np.arange(4), "push": rng.normal(size=(4, 3))}
+    ase.io.write(tmp_path / "a.xyz", atoms)
+    (record,), expected = read_molecules(tmp_path / "a.xyz"), ase.io.read(tmp_path / "a.xyz")
+    assert_close(record.data.to_dict(), from_ase(expected).to_dict(), atol=0, rtol=0)
+    del expected.arrays["numbers"], expected.arrays["positions"]
+    np.testing.assert_equal(dict(record.labels), expected.info | expected.arrays)
+
+
+def test_checking_many_at_once_gives_each_its_own_verdict(read):
+    atoms = ["H 0 0 0.74", "H 0 0 0", "H 0 0 0.3", "H 0 0 9", "O 0 0 1", "H nan 0 0"]
+    frames = [f"2\n\nH 0 0 0\n{atom}\n" for atom in atoms]
+    frames += ["2\n\nC 0 0 0\nO 0 0 1.4\n", '1\nLattice="3 0 0 0 3 0 0 0 3"\nC 0 0 0\n', "1\n\nC\n"]
+    alone = [(r.notes, r.error) for frame in frames for r in read("a.xyz", frame)]
+    assert len(set(alone)) == len(frames) - 1
+    order = torch.randint(len(frames), (200,)).tolist()
+    together = read("a.xyz", "".join(frames[n] for n in order))
+    assert [(r.notes, r.error) for r in together] == [alone[n] for n in order]
 
 
 @pytest.mark.parametrize("kind", ["xyz", "sdf"])

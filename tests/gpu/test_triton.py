@@ -14,6 +14,9 @@ from pyg_gauge.kernels import use_backend
 
 pytest.importorskip("triton")
 
+TESTS = Path(__file__).parents[1]
+ENVIRONMENT = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": f"{TESTS}:{TESTS.parent}"}
+
 
 @pytest.fixture(
     params=[
@@ -90,16 +93,33 @@ def test_autocast(device, name):
 @pytest.mark.triton
 def test_a_bad_edge_is_reported():
     case = random_case(random_product, 0)
-    with use_backend("triton"), pytest.raises(IndexError, match="'edge_index' holds"):
-        case._replace(edge_index=case.edge_index + 1).partials([1])
+    case.edge_index[0, 7] = 99
+    with use_backend("triton"), pytest.raises(IndexError, match="'edge_index' holds 99 at edge 7"):
+        case.partials([1])
+
+
+@pytest.mark.cuda
+def test_a_bad_edge_stops_the_device():
+    """In a process of its own, since nothing runs on the device after an assertion."""
+    program = "import torch; from layer_cases import build"
+    program += "; layer, (x, edges) = build('PermutationConv', 'cuda'); layer(x, edges + 99).cpu()"
+    result = subprocess.run([sys.executable, "-c", program], env=ENVIRONMENT, capture_output=True)
+    assert result.returncode and b"assert" in result.stderr.lower()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", LAYERS)
+def test_saved_on_the_device_and_loaded_on_the_cpu(name, tmp_path):
+    (layer, arguments), (loaded, on_cpu) = build(name, "cuda"), build(name)
+    torch.save(layer.state_dict(), tmp_path / "state.pt")
+    loaded.load_state_dict(torch.load(tmp_path / "state.pt", "cpu", weights_only=True))
+    assert_same([loaded(*on_cpu)], [layer(*arguments)], 2e-4)
 
 
 @pytest.mark.triton
 def test_kernels_compile_for_real_gpus():
-    tests = Path(__file__).parents[1]
-    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": f"{tests}:{tests.parent}"}
-    command = [sys.executable, tests / "gpu" / "compile_kernels.py"]
-    processes = [subprocess.Popen([*command, arch], env=environment) for arch in ("80", "90")]
+    command = [sys.executable, TESTS / "gpu" / "compile_kernels.py"]
+    processes = [subprocess.Popen([*command, arch], env=ENVIRONMENT) for arch in ("80", "90")]
     assert [process.wait() for process in processes] == [0, 0]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from pyg_gauge.kernels.cache import cached_bytes
+from pyg_gauge.kernels import cache
 from pyg_gauge.kernels.cpu.memory import allocate
 
 PROGRAM = """
@@ -23,7 +23,9 @@ def check(cases):
     return len(cases)
 
 cases = [random_case(builder, 1, senders=500, receivers=500, edges=5000) for builder in BUILDERS]
+torch.set_num_threads(2)
 check(cases)
+assert torch.get_num_threads() == 2
 assert list(torch.utils.data.DataLoader(cases, 2, num_workers=2, collate_fn=check)) == [2, 2]
 """
 
@@ -35,7 +37,7 @@ def start(**environment):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="workers fork on Linux only")
 def test_two_processes_fill_one_cache_and_fork_workers(tmp_path):
-    processes = [start(PYG_GAUGE_CACHE=str(tmp_path)) for _ in range(2)]
+    processes = [start(PYG_GAUGE_CACHE=str(tmp_path), NUMBA_NUM_THREADS="3") for _ in range(2)]
     assert [process.wait(300) for process in processes] == [0, 0]
     assert {path.suffix for path in tmp_path.iterdir()} == {".kernel"}
 
@@ -49,13 +51,13 @@ def test_narrower_processors():
 
 def test_cache_survives_damage_and_an_unusable_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PYG_GAUGE_CACHE", str(tmp_path))
-    assert cached_bytes("key", lambda: b"first") == b"first"
-    assert cached_bytes("key", lambda: b"second") == b"first"
+    cache.store("key", b"first")
+    assert (cache.load("key"), cache.load("other")) == (b"first", None)
     (path,) = tmp_path.iterdir()
     path.write_bytes(path.read_bytes()[:-1])
-    assert cached_bytes("key", lambda: b"third") == b"third"
+    assert cache.load("key") is None
     monkeypatch.setenv("PYG_GAUGE_CACHE", str(path / "below a file"))
-    assert cached_bytes("key", lambda: b"fourth") == b"fourth"
+    assert (cache.store("key", b"second"), cache.load("key")) == (b"second", None)
 
 
 def test_memory_is_reused_only_once_every_view_is_gone():

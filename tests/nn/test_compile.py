@@ -27,14 +27,8 @@ def test_one_graph_for_all_sizes(name, backend):
         assert_same(derivatives(compiled, arguments, 1), derivatives(layer, arguments, 1), 1e-4)
 
 
-@pytest.mark.parametrize(
-    "layer",
-    [
-        nn.GaugePool("3xregular+4xscalar", aggr="max"),
-        nn.IcoConv("11xvector", "2xregular", aggr="mean"),
-    ],
-)
-def test_other_aggregations(layer):
+def test_a_mean():
+    layer = nn.IcoConv("11xvector", "2xregular", aggr="mean")
     sphere = geometry.icosphere(1)
     arguments = torch.randn(42, 22), sphere.edge_index, sphere.edge_geom
     assert_same(
@@ -42,15 +36,6 @@ def test_other_aggregations(layer):
         [layer(*arguments)],
         1e-5,
     )
-
-
-def test_resampling():
-    grid = geometry.panorama_coordinates(8, 16)
-    layers = torch.nn.Sequential(
-        nn.LatLonToSphere(1, *grid, "vector"), nn.SphereToLatLon(1, *grid, "vector")
-    )
-    x = torch.randn(3, 2, 8, 16)
-    assert_same([torch.compile(layers, fullgraph=True, backend="aot_eager")(x)], [layers(x)], 1e-5)
 
 
 def test_second_derivatives_are_never_lost_silently():

@@ -56,7 +56,6 @@ class Case:
 def test_no_layer_is_left_out():
     covered = {type(build(name)[0]) for name in LAYERS}
     parts = {"EdgeBasis", "EdgeTerms", "FieldProduct", "FusedMessagePassing"}
-    parts |= {"LatLonToSphere", "SphereToLatLon"}  # which take images: see test_resample.py
     assert {name for name in nn.__all__ if getattr(nn, name) not in covered} == parts
 
 
@@ -226,6 +225,28 @@ def test_double(name):
     (single, arguments), (double, wide) = build(name), build(name, dtype=torch.float64)
     assert double(*wide).dtype == torch.float64
     assert_same([single(*arguments)], [double(*wide)], 1e-5)
+
+
+@every_layer
+def test_strided_input_and_the_gradient_of_a_sum(name):
+    layer, (x, *rest) = build(name, dtype=torch.float64)
+    strided = x.mT.repeat_interleave(2, dim=-1)[..., ::2].mT
+    found, expected = layer(strided, *rest), layer(x, *rest)
+    assert_same([found], [expected], 1e-12)
+    ones = torch.ones_like(expected)
+    assert_same(torch.autograd.grad(found.sum(), x), torch.autograd.grad(expected, x, ones), 1e-12)
+
+
+@every_convolution
+@both_paths
+@pytest.mark.parametrize("bad", [-1, 1000])
+def test_an_edge_that_is_edited_out_of_range(name, path, bad):
+    case = Case(name, path)
+    for end in range(2):
+        kept, case.edge_index[end, 3] = int(case.edge_index[end, 3]), bad
+        with pytest.raises((IndexError, RuntimeError), match=r"edge_index|out of (range|bounds)"):
+            case.layer(case.x, case.edge_index, size=case.size, **case.edges)
+        case.edge_index[end, 3] = kept
 
 
 @every_layer

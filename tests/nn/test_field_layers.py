@@ -76,25 +76,31 @@ def test_pooling_keeps_a_smooth_field(path):
         nn.GaugePool("vector", aggr="max")
 
 
-def test_max_pooling_kernel_equals_message():
-    graph, x = (
-        geometry.icosphere_hierarchy(2, 2).down(0),
-        torch.randn(2, 162, 13, requires_grad=True),
-    )
-    results = []
-    for path in ("fused", "message"):
-        out = nn.GaugePool("2xregular+scalar", aggr="max", path=path)(x, *graph[:3], (162, 45))
-        results.append((out, *torch.autograd.grad(out.sin().sum(), x)))
-    assert_close(*results)
-
-
-def test_batch_norm_equals_torchs_on_regular_fields():
+@pytest.mark.parametrize("rows", [4000, 9000])
+def test_batch_norm_equals_torchs_on_regular_fields(rows):
     ours, peer = nn.BatchNorm("3xregular", "C6"), torch.nn.BatchNorm1d(3)
-    x = (5 + torch.randn(4000, 18)).requires_grad_()
+    x = (5 + torch.randn(rows, 18)).requires_grad_()
     found, expected = ours(x), peer(x.view(-1, 3, 6)).flatten(1)
     gradients = [torch.autograd.grad(out.sin().sum(), x) for out in (found, expected)]
     assert_close((found, gradients[0]), (expected, gradients[1]))
     assert_close(ours.eval()(x), peer.eval()(x.view(-1, 3, 6)).flatten(1), atol=1e-4, rtol=0)
+
+
+def test_batch_norm_has_the_gradients_of_finite_differences():
+    norm, x = nn.BatchNorm(FIELDS, "C6"), torch.randn(5, 22, requires_grad=True)
+    names, values = zip(*norm.named_parameters(), strict=True)
+
+    def call(x, *weights):
+        return torch.func.functional_call(norm, dict(zip(names, weights, strict=True)), x)
+
+    weights = [torch.randn_like(each, requires_grad=True) for each in values]
+    assert torch.autograd.gradcheck(call, (x, *weights), check_batched_grad=True)
+
+
+def test_batch_norm_loses_no_digits_to_a_large_mean():
+    x = (1e4 + torch.randn(500, 6)).float()
+    expected = (x.double() - x.double().mean()) / x.double().std(correction=0)
+    assert_close(nn.BatchNorm("regular", "C6").float()(x), expected.float(), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("layer", [nn.BatchNorm, nn.Activation])

@@ -13,7 +13,7 @@ def test_equals_pygs_graph_conv(aggr):
     ours, peer = nn.PermutationConv(5, 3, aggr), GraphConv(5, 3, aggr)
     peer.lin_root, peer.lin_rel = ours.root, ours.neighbors
     x, edge_index = torch.randn(2, 12, 5), torch.randint(10, (2, 40))
-    assert ours.active_path(x) == ("message" if aggr == "max" else "fused")
+    assert ours.active_path(x) == "fused"
     assert_close(ours(x, edge_index), peer(x, edge_index))
 
 
@@ -37,3 +37,14 @@ def test_a_set_is_a_complete_graph(aggr):
     assert_close(ours(x[0]), expected[0])
     order = torch.randperm(10)
     assert_close(ours(x.flatten(0, 1)[order], order // 5), expected.flatten(0, 1)[order])
+
+
+def test_lazy_and_bipartite_widths_as_in_pyg():
+    x, edge_index = (torch.randn(6, 5), torch.randn(4, 2)), torch.randint(4, (2, 9))
+    peer = GraphConv((5, 2), 3)
+    for channels in ((5, 2), (-1, -1), -1):
+        conv = nn.PermutationConv(channels, 3)
+        out = conv(x, edge_index)
+        peer.lin_root, peer.lin_rel = conv.root, conv.neighbors
+        assert_close(out, peer(x, edge_index))
+    assert nn.SetConv(-1, 3)(x[0]).shape == (6, 3)

@@ -4,39 +4,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch_geometric.data import Data
+from line_task import line_task
 
 from pyg_gauge.models import load_model
-from pyg_gauge.train import Task, evaluate, fit, qm9_task
-from pyg_gauge.train.task import Split
-
-
-class Line(torch.nn.Linear):
-    def forward(self, batch):
-        return super().forward(batch.x)[:, 0]
-
-
-def line_task(valid_slope=2.0, die_after=None):
-    seen = []
-
-    def split(slope, size=64):
-        x = torch.linspace(-1, 1, size)
-        return Split(size, lambda rows: Data(x=x[rows, None], y=slope * x[rows], rows=rows))
-
-    def loss(prediction, batch):
-        if die_after is not None and die_after():
-            raise RuntimeError("killed")
-        seen.append(batch.rows.tolist())
-        return (prediction - batch.y).abs().mean()
-
-    def metrics(prediction, batch):
-        return {"mae": (prediction - batch.y).abs()}
-
-    torch.manual_seed(0)
-    splits = split(2.0), split(valid_slope), {"": split(2.0, 51)}
-    return Task(
-        "line", Line(1, 1), *splits, loss, metrics, {"mae": "m"}, batch_size=8, learning_rate=0.05
-    ), seen
+from pyg_gauge.train import evaluate, fit, qm9_task
 
 
 def test_learns_within_the_budget(tmp_path):

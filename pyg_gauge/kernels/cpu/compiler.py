@@ -1,12 +1,13 @@
 """From a form to machine code in this process."""
 
 import threading
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from ..cache import cached_bytes
+from .. import cache
 from ..forms import Form
 from .machine import host
 from .programs import build
@@ -45,9 +46,10 @@ def _compile(form: Form, owner: int, wanted: tuple[int, ...], itemsize: int) -> 
 
 
 def load_kernel(form: Form, owner: int, wanted: tuple[int, ...], itemsize: int) -> Kernel:
-    description = repr((form.key, owner, wanted, itemsize, host(), llvmlite.__version__))
+    generator = cache.source_digest(Path(__file__).parents[1]), llvmlite.__version__
+    key = generator, host(), form.key, owner, wanted, itemsize
     with _lock:
-        stored = cached_bytes(description, lambda: _compile(form, owner, wanted, itemsize))
+        stored = cache.load(key) or cache.store(key, _compile(form, owner, wanted, itemsize))
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
         code = stored[8:]
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))

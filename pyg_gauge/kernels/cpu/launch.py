@@ -120,7 +120,7 @@ class _Sweep:
             assert edge_index is not None
             sizes, samples = (shapes[0][-2], shapes[1][-2]), math.prod(shapes[0][:-2])
             order = edge_order(edge_index, self.owner, sizes)
-            graph = sizes[self.owner], sizes[1 - self.owner], *order[1:]
+            graph = sizes[self.owner], sizes[1 - self.owner], *order.addresses
             rows = samples * graph[0]
             work = samples * edge_index.size(1) * self.edge_work + rows * self.node_work
         knots = 0

@@ -21,6 +21,7 @@ _ALIGNMENT = 64
 _DTYPES: dict[torch.dtype, np.dtype] = {
     torch.float32: np.dtype("f4"),
     torch.float64: np.dtype("f8"),
+    torch.int64: np.dtype("i8"),
 }
 
 

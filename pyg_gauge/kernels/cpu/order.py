@@ -6,15 +6,17 @@ import numpy as np
 from torch import Tensor
 
 from ..checks import out_of_range
-from ..jit import jit
+from ..jit import ParallelJit, jit
 from ..memo import derived
+
+_LARGE = 100_000  # elements of messages that are worth several threads
 
 
 class EdgeOrder(NamedTuple):
-    memory: np.ndarray
-    first_edges: int  # addresses within the memory
-    edges: int
-    neighbors: int
+    """Where each node's edges start; and in that order, the edges' numbers and their other ends."""
+
+    arrays: tuple[np.ndarray, ...]
+    addresses: tuple[int, ...]
 
 
 @jit
@@ -56,7 +58,28 @@ def edge_order(edge_index: Tensor, owner: int, sizes: tuple[int, int]) -> EdgeOr
         for end, size in zip(ends, sizes, strict=True):
             check_range("edge_index", end, size)
         memory = _counting_sort(ends[owner], ends[1 - owner], sizes[owner])
-        edges = memory.ctypes.data + 8 * (sizes[owner] + 2)
-        return EdgeOrder(memory, memory.ctypes.data, edges, edges + 8 * (ends.shape[1] + 1))
+        starts = 0, sizes[owner] + 2, sizes[owner] + 3 + ends.shape[1]
+        first = memory.ctypes.data
+        return EdgeOrder(tuple(memory[n:] for n in starts), tuple(first + 8 * n for n in starts))
 
     return derived(edge_index, ("order", owner, sizes), sort)
+
+
+def walk_edges(
+    loop: ParallelJit,
+    edge_index: Tensor,
+    owner: int,
+    receivers: int,
+    on_nodes: list[Tensor],
+    *rest: np.ndarray,
+) -> None:
+    """Call ``loop`` with ``on_nodes`` as ``[samples, nodes, width]``, the order and the rest.
+
+    The first of those tensors is the senders'.
+    """
+    samples, (senders, width) = on_nodes[0].shape[:-2].numel(), on_nodes[0].shape[-2:]
+    if edge_index.shape[:-1] != (2,):
+        raise ValueError("Expected an 'edge_index' of shape [2, num_edges]")
+    order = edge_order(edge_index, owner, (senders, receivers))
+    arrays = [each.numpy().reshape(samples, *each.shape[-2:]) for each in on_nodes]
+    loop(*arrays, *order.arrays, *rest, large=samples * edge_index.size(1) * width > _LARGE)

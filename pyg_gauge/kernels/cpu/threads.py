@@ -9,7 +9,7 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from ..jit import call_parallel, jit
+from ..jit import ParallelJit
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
@@ -23,12 +23,10 @@ def _call(typing_context: Any, kernel: Any, arguments: Any, worker: Any) -> Any:
     return numba.void(numba.int64, numba.int64, numba.int64), generate
 
 
+@ParallelJit
 def _on_each_worker(kernel: int, arguments: int, workers: int) -> None:
     for worker in numba.prange(workers):
         _call(kernel, arguments, worker)  # type: ignore[call-arg]
-
-
-_run_parallel = jit(_on_each_worker, parallel=True)
 
 
 def run(kernel: int, arguments: Sequence[int], workers: int) -> None:
@@ -37,4 +35,4 @@ def run(kernel: int, arguments: Sequence[int], workers: int) -> None:
     if workers == 1:
         _KERNEL(kernel)(address, 0)
     else:
-        call_parallel(_run_parallel, kernel, address, workers)
+        _on_each_worker(kernel, address, workers, large=True)

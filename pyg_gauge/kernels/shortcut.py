@@ -1,0 +1,61 @@
+"""Compiled CPU loops for operations that are no forms, such as a maximum or a batch norm.
+
+They give a value and its gradient. Higher derivatives, other devices, compilers and function
+transforms get the operation's definition in torch.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from .memo import is_eager
+
+# The output, and then results that have no gradient.
+Definition = Callable[..., Sequence[Tensor]]
+
+
+class Loops(Protocol):
+    def forward(self, *tensors: Any) -> Sequence[Tensor]:
+        """As the definition, perhaps with further results for ``backward``."""
+
+    def backward(self, gradient: Tensor, *tensors_and_results: Any) -> Sequence[Tensor]:
+        """The gradient of each tensor."""
+
+
+def has_shortcut(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype in (torch.float32, torch.float64) and is_eager(x)
+
+
+def shortcut(loops: Loops, definition: Definition, *tensors: Tensor) -> Sequence[Tensor]:
+    """``definition(*tensors)``, by ``loops``. The tensors must have :func:`has_shortcut`."""
+    return _Shortcut.apply(loops, definition, *tensors)
+
+
+class _Shortcut(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, loops: Loops, definition: Definition, *tensors: Tensor) -> Any:
+        out, *results = loops.forward(*(each.detach().contiguous() for each in tensors))
+        ctx.loops, ctx.definition, ctx.count = loops, definition, len(tensors)
+        ctx.save_for_backward(*tensors, *results)
+        ctx.mark_non_differentiable(*results)
+        ctx.set_materialize_grads(False)
+        return out, *results
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None, *_: None) -> Any:
+        if gradient is None:
+            return (None,) * (2 + ctx.count)
+        saved, again = ctx.saved_tensors, torch.is_grad_enabled()
+        if not again and is_eager(gradient):
+            plain = (each.detach().contiguous() for each in (gradient, *saved))
+            return None, None, *ctx.loops.backward(*plain)
+        with torch.enable_grad():
+            # Aliases, so that a tensor that was computed from another counts as independent.
+            tensors = [
+                each.view_as(each) if each.requires_grad else each.detach().requires_grad_()
+                for each in saved[: ctx.count]
+            ]
+            out = ctx.definition(*tensors)[0]
+        return None, None, *torch.autograd.grad(out, tensors, gradient, create_graph=again)

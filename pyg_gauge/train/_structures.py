@@ -1,0 +1,44 @@
+"""What the tasks on molecules and crystals share."""
+
+import math
+from collections.abc import Iterator
+
+from torch import Tensor
+from torch_geometric.data import Data
+
+from ..datasets._flat import FlatStructures
+from ..models import MoleculeNet
+from .task import Split
+
+PROPERTY_MODEL = {"block": "rich"}
+_ATOMS_IN_A_PASS = 4096
+
+
+def structure_split(structures: FlatStructures, members: Tensor, model: MoleculeNet) -> Split:
+    return Split(len(members), lambda rows: model.prepare(structures.collate(members[rows])))
+
+
+class Survey:
+    """What one pass over some structures shows."""
+
+    def __init__(self, structures: FlatStructures, members: Tensor) -> None:
+        self._structures, self._members = structures, members
+        starts = structures.starts
+        self.atoms = float((starts[members.numpy() + 1] - starts[members.numpy()]).mean())
+        elements, squares, components = set(), 0.0, 0
+        self.max_heavy_atoms, self.periodic = 0, False
+        for batch in self.batches():
+            elements |= set(batch.z.unique().tolist())
+            heavy = batch.batch[batch.z > 1].bincount(minlength=1)
+            self.max_heavy_atoms = max(self.max_heavy_atoms, int(heavy.max()))
+            self.periodic |= "pbc" in batch and bool(batch.pbc.any())
+            if "forces" in batch:
+                squares += float(batch.forces.square().nansum())
+                components += int(batch.forces.isfinite().sum())
+        self.elements = sorted(elements)
+        # Relaxed structures have no forces to speak of, but still a scale.
+        self.force_size = max((squares / components) ** 0.5, 0.1) if components else None
+
+    def batches(self) -> Iterator[Data]:
+        size = math.ceil(_ATOMS_IN_A_PASS / self.atoms)
+        return map(self._structures.collate, self._members.split(size))

@@ -1,0 +1,67 @@
+"""Which outputs of the model stand for each of a user's labels."""
+
+from collections.abc import Sequence
+
+from ..datasets import AtomsDataset
+from ..datasets._labels import Labels
+from ..models._readouts import READOUTS
+from ._objective import Target
+from ._structures import Survey
+from .references import fit_constants
+
+_ALIASES = {"extensive": "sum", "intensive": "mean"}
+
+
+def choose_readouts(
+    labels: Labels, survey: Survey, choice: str | Sequence[str] | None
+) -> list[str]:
+    """One for each column of the labels."""
+    shaped = {3: "vector", 9: "tensor"}.get(labels.width or 1) if not labels.columns[1:] else None
+    if not choice:
+        return [shaped or _default_readout(labels, survey, key) for key in labels.columns]
+    named = [_ALIASES.get(name, name) for name in ([choice] if isinstance(choice, str) else choice)]
+    if len(named) == 1 < len(labels.columns):  # an energy beside other labels stays a sum
+        named = ["sum" if key == labels.energy else named[0] for key in labels.columns]
+    if len(named) != len(labels.columns) or not set(named) <= set(READOUTS):
+        raise ValueError(
+            f"Give one read-out, or one for each of {', '.join(labels.columns)}, out of "
+            f"{', '.join(READOUTS)}"
+        )
+    if (shaped or {"vector", "tensor"} & set(named)) and named != [shaped]:
+        raise ValueError("The read-outs 'vector' and 'tensor' are for labels of 3 and 9 numbers")
+    if survey.force_size and named[0] != "sum":
+        raise ValueError("An energy with forces must be read out as a sum")
+    return named
+
+
+def _default_readout(labels: Labels, survey: Survey, key: str) -> str:
+    if key == labels.energy:
+        return "sum"
+    if key in labels.classes:
+        return "attention"
+    column = labels.columns.index(key)
+    extensive, intensive = (
+        fit_constants(survey.elements, ((b, b.y[:, column]) for b in survey.batches()), scaling)
+        for scaling in (1, 0)
+    )
+    return "mean" if intensive.spread < 0.999 * extensive.spread else "sum"
+
+
+def lay_out(train: AtomsDataset, readouts: list[str]) -> tuple[list[Target], list[str]]:
+    """The targets, and the read-out of each of the model's outputs."""
+    labels, targets = train.labels, []
+    outputs: list[str] = []
+    for key, name in zip(labels.columns, readouts, strict=True):
+        classes = labels.classes.get(key)
+        if classes is not None and not 2 <= len(classes) <= max(len(train) // 2, 2):
+            raise ValueError(
+                f"'{key}' has {len(classes)} classes among {len(train)} structures. "
+                "Classification needs two or more, with several structures in each."
+            )
+        start = len(outputs)
+        outputs += [name] * len(classes or [key])
+        place = slice(start, len(outputs) if labels.columns[1:] or classes else labels.width)
+        targets.append(
+            Target(key, place, classes, key == labels.energy, READOUTS[name].scaling == 1)
+        )
+    return targets, outputs

@@ -1,0 +1,50 @@
+"""The layers that run as compiled loops, not as forms."""
+
+import pytest
+import torch
+from layer_cases import assert_same, derivatives
+from torch.testing import assert_close
+
+from pyg_gauge import geometry, nn
+from pyg_gauge.geometry import SurfaceEdges
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+
+def assert_paths_agree(layer, *arguments):
+    found = [*derivatives(layer, arguments, 1), *derivatives(layer, arguments, 2)]
+    assert layer.active_path(arguments[0]) == "fused"
+    layer.path = "message"
+    expected = [*derivatives(layer, arguments, 1), *derivatives(layer, arguments, 2)]
+    assert_same(found, expected, 1e-10)
+
+
+@pytest.mark.parametrize(("group", "batch"), [("C6", 2), ("C6", 40), ("D4", 1), ("C2", 0)])
+def test_pooling_in_any_gauge_equals_message(group, batch):
+    layer = nn.GaugePool("3xregular+2xscalar", group, "max")
+    surface = geometry.icosphere(2) if group == "C6" else geometry.grid((4, 5), group)
+    surface = geometry.change_gauge(surface, *layer.group.sample(surface.num_nodes))
+    if group == "D4":  # no grid has corners, but a user's own surface may
+        surface.edge_geom[::5, SurfaceEdges._fields.index("singular")] = 2
+    x = torch.randn(batch, surface.num_nodes, layer.fields.dim, requires_grad=True)
+    size = surface.num_nodes, surface.num_nodes + 2
+    if batch:
+        assert_paths_agree(layer, x, surface.edge_index, surface.edge_geom, None, size)
+    assert not layer(x, surface.edge_index, surface.edge_geom, size=size)[:, -2:].any()
+
+
+@pytest.mark.parametrize("edges", [0, 40, 50_000])
+def test_graphs_equal_message(edges):
+    x, edge_index = torch.randn(2, 30, 7, requires_grad=True), torch.randint(28, (2, edges))
+    features = torch.randn(edges, 2, requires_grad=edges > 0)
+    assert_paths_agree(nn.PermutationConv(7, 3, "max"), x, edge_index)
+    assert_paths_agree(nn.PermutationConv(7, 3, "mean", edge_dim=2), x, edge_index, features)
+
+
+def test_ties_share_the_gradient_and_nan_spreads():
+    conv = nn.PermutationConv(4, 1, "max")
+    x = torch.tensor([[1, 0, torch.nan, -torch.inf], [1, -2, 5, -torch.inf]], requires_grad=True)
+    out = conv.gather(x, torch.tensor([[0, 1], [0, 0]]), 2, features=None)
+    assert_close(out[0], x[0], equal_nan=True)
+    (gradient,) = torch.autograd.grad(out.add_(1).sum(), x)
+    assert gradient.tolist() == [[0.5, 1, 0, 0.5], [0.5, 0, 0, 0.5]]
