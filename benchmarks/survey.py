@@ -1,6 +1,6 @@
 """Every part through its public interface, on inputs that nothing was tuned on, beside a peer.
 
-A cell is the peer's time over ours. Rows with vesin or torch-cluster need those packages.
+A cell is the peer's time over ours. Some rows need vesin, torch-cluster or potpourri3d.
 """
 
 import argparse

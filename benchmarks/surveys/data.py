@@ -47,28 +47,25 @@ def transforms(setting):
             "vesin",
             lambda: (peer, partial(RadiusGraph(5.0), crystal)),
         )
-    mesh, edges = (
-        setting.mesh(),
-        T.Compose([T.GenerateMeshNormals(), T.FaceToEdge(), T.Spherical()]),
-    )
-    yield (
-        "`MeshGauge`",
-        "PyG's normals, edges and `Spherical`: no transport",
-        lambda: (
-            partial(edges, mesh),
-            partial(MeshGauge(), mesh),
-        ),
-    )
-    yield (
-        "`icosphere`",
-        "trimesh: no edges or frames",
-        lambda: (
-            partial(trimesh.creation.icosphere, setting.level),
-            partial(geometry.icosphere, setting.level),
-        ),
-    )
-    shape = setting.side, setting.side
-    yield "`grid`", "PyG's `grid`", lambda: (partial(grid, *shape), partial(geometry.grid, shape))
+    mesh, level, shape = setting.mesh(), setting.level, (setting.side, setting.side)
+    normals = T.Compose([T.GenerateMeshNormals(), T.FaceToEdge(), T.Spherical()])
+    gauge, sphere = partial(MeshGauge(), mesh), partial(geometry.icosphere, level)
+    yield row("`MeshGauge`", "PyG's normals and edges: no transport", partial(normals, mesh), gauge)
+    bare = partial(trimesh.creation.icosphere, level)
+    yield row("`icosphere`", "trimesh: no edges or frames", bare, sphere)
+    yield row("`grid`", "PyG's: no transport", partial(grid, *shape), partial(geometry.grid, shape))
+    if importlib.util.find_spec("potpourri3d"):
+        import potpourri3d
+
+        def transport():
+            solver = potpourri3d.MeshVectorHeatSolver(mesh.pos.numpy(), mesh.face.T.numpy())
+            return solver.get_tangent_frames(), solver.get_connection_laplacian()
+
+        yield row("`MeshGauge`", "potpourri3d's frames and transport", transport, gauge)
+
+
+def row(name, peer, *steps):
+    return name, peer, lambda: steps
 
 
 def files(setting):

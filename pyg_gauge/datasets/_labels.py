@@ -47,7 +47,7 @@ class Labels:
             if key in self.classes:
                 row.append(self._class_number(key, value))
                 continue
-            sizes = (1,) if len(columns) > 1 or key == self.energy else (1, 3, 9)
+            sizes: tuple[int, ...] = (1,) if len(columns) > 1 or key == self.energy else (1, 3, 9)
             numbers = _numbers(key, value, sizes)
             unit = factor if key == self.energy else 1
             row += [math.nan] if numbers is None else [unit * each for each in numbers.tolist()]

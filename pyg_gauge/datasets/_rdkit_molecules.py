@@ -58,7 +58,8 @@ def _parse(parser: Any, text: str, kind: str, sanitize: bool = True, **options: 
 
 
 def _as_structure(molecule: Any) -> Structure:
-    z = [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
+    # Several times as fast as GetAtoms.
+    z = [molecule.GetAtomWithIdx(n).GetAtomicNum() for n in range(molecule.GetNumAtoms())]
     return Structure.of(z, molecule.GetConformer().GetPositions())
 
 
@@ -105,7 +106,7 @@ def _embed(molecule: Any) -> Any:
             f"Geometries are generated for up to {MAX_EMBEDDED_ATOMS} atoms, and this molecule has "
             f"{molecule.GetNumAtoms()}. Give 3D coordinates."
         )
-    threads = {"numThreads": min(torch.get_num_threads(), _CONFORMERS)}
+    threads: Any = {"numThreads": min(torch.get_num_threads(), _CONFORMERS)}
     with rdBase.BlockLogs():
         if not rdDistGeom.EmbedMultipleConfs(molecule, _CONFORMERS, randomSeed=1, **threads):
             raise ValueError("RDKit found no 3D geometry. Give 3D coordinates.")

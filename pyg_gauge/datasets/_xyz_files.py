@@ -1,11 +1,11 @@
 """XYZ and extended XYZ.
 
-ASE reads the header's values. Its reader of whole files stops without a word at a blank line
+ASE reads the header's labels. Its reader of whole files stops without a word at a blank line
 between frames, takes one letter case only, and spends most of its time on building ``Atoms``.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -20,6 +20,13 @@ _NUMBERS = {
     for spelling in (symbol(z), symbol(z).lower(), symbol(z).upper(), str(z))
 }
 _EXTENDED = re.compile(r"\b(Properties|Lattice)\s*=", flags=re.IGNORECASE)
+_QUOTED = r"""'[^']*'|\"(?:\\.|[^"\\])*\""""
+# The first branch passes over other keys' values.
+_SPECIAL = re.compile(
+    rf"=\s*(?:{_QUOTED})|(?<!\S)(properties|lattice|pbc)\s*=\s*({_QUOTED}|{{.*?}}|\[[^=]*\]|\S+)",
+    flags=re.IGNORECASE,
+)
+_BRACKETS = str.maketrans(dict.fromkeys("\"'{}[],", " "))
 _PAIR = re.compile(r'([\w-]+)\s*=\s*("[^"]*"|[^\s"]+)')
 _TYPES = {"R": float, "I": int, "S": object}
 _TRUTHS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
@@ -48,7 +55,7 @@ def _parse(frame: list[str]) -> Structure:
     if len(rows) != int(frame[0]) or not rows:
         raise ValueError(f"The frame announces {frame[0]} atoms, but has {len(rows)} atom lines")
     labels, special = _header(frame[1])
-    columns = _columns(rows, str(special.get("properties", "species:S:1:pos:R:3")))
+    columns = _columns(rows, "".join(special.get("properties", ["species:S:1:pos:R:3"])))
     names = columns.pop("numbers", columns.pop("symbols", None))
     if names is None or "positions" not in columns:
         raise ValueError("'Properties' must name the columns 'species' and 'pos'")
@@ -56,30 +63,38 @@ def _parse(frame: list[str]) -> Structure:
         z = [_NUMBERS[str(name)] for name in names.tolist()]
     except KeyError as error:
         raise ValueError(f"Unknown element {error}") from None
-    # ASE turns the vectors into columns, but only under the usual spelling.
-    cell = np.transpose(special.get("lattice", np.zeros(9)))
-    pbc = _flags(np.ravel(special["pbc"]).tolist()) if "pbc" in special else "lattice" in special
+    cell = np.array(special.get("lattice", [0] * 9), float)
+    pbc = _flags(special["pbc"]) if "pbc" in special else ["lattice" in special]
+    if len(pbc) not in (1, 3):
+        raise ValueError("'pbc' must hold three of T or F")
     if cell.size != 9:
         raise ValueError("'Lattice' must hold nine numbers")
     return Structure.of(z, columns.pop("positions"), cell, pbc)._replace(labels=columns | labels)
 
 
-def _header(comment: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The labels, and what describes the frame itself, under keys in lower case."""
+def _header(comment: str) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The labels, and the words that describe the frame itself, under keys in lower case."""
     if not _EXTENDED.search(comment):
         return {key: value.strip('"') for key, value in _PAIR.findall(comment)}, {}
     from ase.io.extxyz import key_val_str_to_dict
 
-    labels = key_val_str_to_dict(comment)
-    special = [key for key in labels if key.lower() in ("properties", "lattice", "pbc")]
-    return labels, {key.lower(): labels.pop(key) for key in special}
+    special = {}
+
+    def take(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return found[0]
+        special[found[1].lower()] = found[2].translate(_BRACKETS).split()
+        return ""
+
+    rest = _SPECIAL.sub(take, comment).strip()
+    return key_val_str_to_dict(rest) if rest else {}, special
 
 
-def _flags(values: Sequence[Any]) -> list[bool]:
-    words = " ".join(map(str, values)).lower().split()
-    if unknown := [word for word in words if word not in _TRUTHS]:
-        raise ValueError(f"Expected T or F, but found '{unknown[0]}'")
-    return [_TRUTHS[word] for word in words]
+def _flags(words: Iterable[str]) -> list[bool]:
+    try:
+        return [_TRUTHS[word.lower()] for word in words]
+    except KeyError as error:
+        raise ValueError(f"Expected T or F, but found {error}") from None
 
 
 @lru_cache(16)

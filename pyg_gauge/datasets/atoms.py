@@ -165,7 +165,7 @@ def _store(source: Any, name: str, labels: Labels, root: Path) -> Path:
     key = xxhash.xxh3_128(repr((_VERSION, name, labels)).encode())
     if isinstance(source, Path):
         with source.open("rb") as stream:
-            hashlib.file_digest(stream, lambda: key)  # type: ignore[arg-type, return-value]
+            hashlib.file_digest(stream, lambda: key)
     else:
         key.update(os.urandom(16))  # there is no telling whether it has changed
     folder = root / f"atoms-{key.hexdigest()}"

@@ -12,6 +12,7 @@ from .._extras import require
 from ..geometry.triangles import Array, check_mesh
 
 MESH_SUFFIXES = (".obj", ".off", ".ply", ".stl")
+_END = 10**15  # stands after each face, so that all of them parse as one line
 
 
 def read_mesh(path: str | Path) -> Data:
@@ -72,15 +73,16 @@ def _parse_with_trimesh(content: bytes, suffix: str) -> tuple[Array, Array]:
 
 def _parse_obj(text: str) -> tuple[Array, Array]:
     """trimesh would split vertices by texture, normal and material."""
-    records = re.findall(r"\n[ \t]*([vf])[ \t](.*)", "\n" + text)
-    is_vertex = np.array([kind == "v" for kind, _ in records], bool)
-    pos = _coordinates([rest for kind, rest in records if kind == "v"])
-    faces = re.sub(r"/\S*", "", "\n".join([rest for kind, rest in records if kind == "f"]))
-    sizes = np.array([len(line.split()) for line in faces.split("\n")] if faces else [], int)
-    indices = np.array(faces.split(), np.int64)
-    # A negative index counts back from the vertices so far.
-    so_far = is_vertex.cumsum()[~is_vertex][: len(sizes)].repeat(sizes)
-    return pos, _fans(np.where(indices < 0, indices + so_far + 1, indices), sizes, len(pos), 1)
+    text = re.sub(r"\n[ \t]+", "\n", f"\n{text}")
+    pos, faces = _coordinates(re.findall(r"\nv[ \t](.*)", text)), re.findall(r"\nf[ \t](.*)", text)
+    numbers = re.sub(r"/\S*", "", f" {_END} ".join([*faces, ""]))
+    values = np.loadtxt([numbers], np.int64, ndmin=1) if faces else np.zeros(0, np.int64)
+    sizes = np.diff(np.flatnonzero(values == _END), prepend=-1) - 1
+    indices = values[values != _END]
+    if indices.min(initial=0) < 0:  # which counts back from the vertices so far
+        is_vertex = np.array(re.findall(r"\n([vf])[ \t]", text)) == "v"
+        indices += (indices < 0) * (is_vertex.cumsum()[~is_vertex].repeat(sizes) + 1)
+    return pos, _fans(indices, sizes, len(pos), 1)
 
 
 def _parse_off(text: str) -> tuple[Array, Array]:

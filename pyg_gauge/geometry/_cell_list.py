@@ -9,12 +9,13 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 from numba.extending import register_jitable
 
 from ..kernels.jit import ParallelJit, jit
 
 Array = np.ndarray
+trailing_zeros: Any = numbers.trailing_zeros
 
 # A graph up to this size is quicker to scan whole, as one bin.
 _SMALL = 96
@@ -35,7 +36,7 @@ def _floor(value: float) -> int:
 
 
 @register_jitable
-def _offset(cells: Array, g: int, a: float, b: float, c: float, k: int) -> float:
+def _offset(cells: Array, g: Any, a: float, b: float, c: float, k: int) -> float:
     return a * cells[g, 0, k] + b * cells[g, 1, k] + c * cells[g, 2, k]
 
 
@@ -151,7 +152,7 @@ def build(
 @register_jitable
 def _gather(
     g: int, bins: tuple[int, int, int], graph: Array, grid: tuple[Array, ...], room: Array
-) -> tuple[Array, int]:
+) -> tuple[Array, np.int64]:
     """The candidates around a bin, in ``room`` or a larger one: rows of x, y, z and slot."""
     images, places, _, starts, sizes = grid
     (bx, by, bz), size, reach = bins, len(starts) - 2, int(sizes[g] > _SMALL)
@@ -216,7 +217,7 @@ def _search_slots(
     grid: tuple[Array, ...], senders: Array, runs: Array,
 ) -> int:  # fmt: skip
     images, places, home, _, sizes = grid
-    room, candidates, gathered, one = np.empty((4, 0)), 0, (-1, (0, 0, 0)), np.uint64(1)
+    room, candidates, gathered, one = np.empty((4, 0)), np.int64(0), (-1, (0, 0, 0)), np.uint64(1)
     for slot in range(first, last):
         i, a, b, c = images[slot, 0], images[slot, 1], images[slot, 2], images[slot, 3]
         if a != home[i, 0] or b != home[i, 1] or c != home[i, 2]:

@@ -48,8 +48,8 @@ def _vertices(pos: Array, triangles: Array, signs: Array, pairs: Array) -> Verti
 
     # The first axis follows an edge, so that frames move with the mesh.
     tails, heads = np.concatenate([pairs, pairs[::-1]], axis=1)
-    chords = pos[heads] - pos[tails]
-    across = np.cross(normal[tails], chords)
+    chords = pos.take(heads, 0) - pos.take(tails, 0)
+    across = np.cross(normal.take(tails, 0), chords)
     usable = np.flatnonzero((lengths(across) > 0.0123 * lengths(chords)) & framed[tails])
     chosen = np.full(count, len(tails))
     np.minimum.at(chosen, tails[usable], usable)
@@ -63,8 +63,8 @@ def _vertices(pos: Array, triangles: Array, signs: Array, pairs: Array) -> Verti
 def _join(vertices: Vertices, pairs: Array, flips: Array) -> Edges:
     """Both directions of each pair. Transport keeps a vector's angle to the edge."""
     sender, receiver = index = np.concatenate([pairs, pairs[::-1]], axis=1)
-    chords, flip = vertices.pos[sender] - vertices.pos[receiver], np.tile(flips, 2)
-    x, y = np.einsum("eai,ei->ae", vertices.frame[receiver], chords)
+    chords, flip = vertices.pos.take(sender, 0) - vertices.pos.take(receiver, 0), np.tile(flips, 2)
+    x, y = np.einsum("eai,ei->ae", vertices.frame.take(receiver, 0), chords)
     direction, length = np.arctan2(y, x), lengths(chords)
     lost = ~vertices.framed[receiver] | (np.hypot(x, y) <= _UNDEFINED * length)
     back, back_lost = (np.roll(each, len(flips)) for each in (direction, lost))
@@ -97,7 +97,7 @@ def _surface(
     return Data(
         pos=torch.from_numpy(vertices.pos).to(like),
         frame=torch.from_numpy(vertices.frame).to(like),
-        edge_index=torch.from_numpy(edges.ends[:, order]).to(like.device),
+        edge_index=torch.from_numpy(edges.ends.take(order, 1)).to(like.device),
         edge_geom=geometry.pack(like.dtype).to(like.device),
     )
 

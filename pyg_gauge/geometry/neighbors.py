@@ -77,8 +77,8 @@ def find_neighbors(
         shift = points.new_zeros(edge_index.size(1), 3)
     else:
         dtype = torch.float32 if pos.dtype == torch.float32 else torch.float64
-        arrays = (each.cpu().contiguous().numpy() for each in (points, graph))
-        edge_index, shift, coincident = _search_cells(*arrays, float(r), cell, pbc, dtype)
+        places, graphs = (each.cpu().contiguous().numpy() for each in (points, graph))
+        edge_index, shift, coincident = _search_cells(places, graphs, float(r), cell, pbc, dtype)
     if coincident and not allow_coincident:
         first, second = map(describe, coincident[0])
         raise ValueError(f"Two atoms are at the same place: {first} and {second}")

@@ -95,10 +95,11 @@ def icosphere(level: int) -> Data:
 
     def bearing(at: Tensor, to: Tensor) -> tuple[Tensor, Tensor]:
         """The nearest of a node's evenly spaced directions, and the angle that is left."""
-        target, step = pos[to], 2 * math.pi / degree[at].double()
-        angle = torch.atan2((second[at] * target).sum(1), (first[at] * target).sum(1))
+        target, count = pos.index_select(0, to), degree.index_select(0, at)
+        y, x = ((axis.index_select(0, at) * target) @ pos.new_ones(3) for axis in (second, first))
+        angle, step = torch.atan2(y, x), 2 * math.pi / count.double()
         slot = (angle / step).round()
-        return slot.long() % degree[at], angle - slot * step
+        return slot.long() % count, angle - slot * step
 
     (slot, excess), (back, _) = bearing(receiver, sender), bearing(sender, receiver)
     # Fitted to all directions, a frame turns by exactly 60° when they are counted from the next.

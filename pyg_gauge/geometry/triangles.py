@@ -99,7 +99,7 @@ class Corners(NamedTuple):
 
 
 def corners(pos: Array, triangles: Array) -> Corners:
-    points = pos[triangles]
+    points = pos.take(triangles, 0)
     sides = np.roll(points, -1, axis=1) - points
     cross = np.cross(sides[:, 0], sides[:, 1])
     doubled = lengths(cross)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from dataclasses import field as attribute
 from typing import Any
 
 import torch
@@ -19,14 +20,17 @@ class FieldType:
 
     group: Group
     runs: tuple[tuple[int, Representation], ...]
+    dim: int = attribute(init=False, compare=False)
+    num_fields: int = attribute(init=False, compare=False)
 
-    @property
-    def dim(self) -> int:
-        return sum([count * field.dim for count, field in self.runs])
+    def __post_init__(self) -> None:
+        # Plain attributes, since every call of a layer reads them.
+        object.__setattr__(self, "dim", sum(count * field.dim for count, field in self.runs))
+        object.__setattr__(self, "num_fields", sum(count for count, _ in self.runs))
 
-    @property
-    def num_fields(self) -> int:
-        return sum([count for count, _ in self.runs])
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @property
     def is_permutation(self) -> bool:

@@ -44,7 +44,7 @@ def is_eager(*tensors: Tensor) -> bool:
 
 def is_constant(*tensors: Tensor) -> bool:
     """Whether they are just their values: nothing traces or differentiates what is made of them."""
-    return is_eager(*tensors) and not any([each.requires_grad for each in tensors])
+    return is_eager(*tensors) and not any(each.requires_grad for each in tensors)
 
 
 def _state(tensor: Tensor) -> Hashable:

@@ -95,7 +95,7 @@ class FusedMessagePassing(MessagePassing):
         raise NotImplementedError
 
     def fused_maximum(
-        self, x: Tensor, edge_index: Tensor, receivers: int, *transport: Any, **edge: Any
+        self, x: Tensor, edge_index: Tensor, receivers: int, *transport: Tensor, **edge: Any
     ) -> Tensor:
         """The maximum of messages that are the senders' rows, moved as ``transport`` says."""
 
@@ -107,7 +107,7 @@ class FusedMessagePassing(MessagePassing):
             return definition(x)[0]
         from ..kernels.cpu.maximum import Maximum  # Numba takes a while to import
 
-        return shortcut(Maximum(edge_index, receivers, *transport), definition, x)[0]
+        return shortcut(Maximum(edge_index, receivers, transport), definition, x)[0]
 
     def aggregate(
         self, inputs: Tensor, index: Tensor, ptr: OptTensor = None, dim_size: Any = None

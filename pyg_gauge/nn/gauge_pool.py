@@ -1,5 +1,6 @@
 from typing import Any
 
+import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
@@ -100,8 +101,8 @@ class GaugePool(FusedMessagePassing):
         )
         return torch.cat(entries, dim=1) * share[:, None], None
 
-    def _list_matrices(self) -> Any:
-        """The matrix of each element on a whole row, and then what is left of each at a corner."""
+    def _list_matrices(self) -> list[np.ndarray]:
+        """The sparse matrix of each element on a whole row, and then of each at a corner."""
         blocks = []
         for count, field in self.fields.runs:
             matrices = self.group.matrices(field, *self.group.elements())
@@ -109,9 +110,11 @@ class GaugePool(FusedMessagePassing):
             identity = scipy.sparse.eye_array(count)
             both = torch.cat([matrices, at_corners]).numpy()
             blocks.append([scipy.sparse.kron(identity, each, "coo") for each in both])
-        return scipy.sparse.vstack(
-            [scipy.sparse.block_diag(each) for each in zip(*blocks, strict=True)], "csr"
-        )
+        rows = [scipy.sparse.block_diag(each) for each in zip(*blocks, strict=True)]
+        stacked = scipy.sparse.vstack(rows, "csr")
+        entries, width = stacked.tocoo(), self.fields.dim
+        places = stacked.indptr[::width], entries.row % width, entries.col
+        return [*(each.astype(np.int64) for each in places), entries.data]
 
     def message(self, x_j: Tensor, transport: Tensor) -> Tensor:
         def action(irrep: Any) -> Tensor:
@@ -124,11 +127,13 @@ class GaugePool(FusedMessagePassing):
     def fused_aggregate(  # type: ignore[override]
         self, x: Tensor, edge_index: Tensor, receivers: int, transport: Tensor, kinds: OptTensor
     ) -> Tensor:
-        if self.aggr == "max":
-            return self.fused_maximum(
-                x, edge_index, receivers, kinds, self._matrices, transport=transport
-            )
-        return contract(self._form, [x, None, transport], edge_index, receivers=receivers)
+        if self.aggr != "max":
+            return contract(self._form, [x, None, transport], edge_index, receivers=receivers)
+        moves = []
+        if kinds is not None and self._matrices is not None:
+            *places, values = map(torch.from_numpy, self._matrices)
+            moves = [kinds.contiguous(), *places, values.to(x.dtype)]
+        return self.fused_maximum(x, edge_index, receivers, *moves, transport=transport)
 
     def why_no_kernel(self) -> None:
         return None

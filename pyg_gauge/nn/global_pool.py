@@ -4,14 +4,16 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MaxAggregation, MeanAggregation, SumAggregation
 from torch_geometric.nn.resolver import aggregation_resolver
+from torch_geometric.utils import scatter
 
 from ..groups import Group
 from .orientation_pool import OrientationPool
 
-_DENSE: dict[type, Any] = {
-    SumAggregation: torch.sum,
-    MeanAggregation: torch.mean,
-    MaxAggregation: torch.amax,
+# What these come to is quicker to call directly.
+_PLAIN: dict[type, tuple[str, Any]] = {
+    SumAggregation: ("sum", torch.sum),
+    MeanAggregation: ("mean", torch.mean),
+    MaxAggregation: ("max", torch.amax),
 }
 
 
@@ -49,11 +51,12 @@ class GlobalPool(torch.nn.Module):
 
 
 def pool_graphs(aggr: Any, x: Tensor, batch: Tensor | None, size: int | None) -> Tensor:
+    name, dense = _PLAIN.get(type(aggr), (None, None))
     if batch is not None:
-        return aggr(x, batch, dim_size=size, dim=-2)
+        return scatter(x, batch, -2, size, name) if name else aggr(x, batch, dim_size=size, dim=-2)
     graphs = x.shape[:-2] or (1,)
-    if x.size(-2) and (reduce := _DENSE.get(type(aggr))):
-        return reduce(x, dim=-2).view(*graphs, x.size(-1))
+    if dense is not None and x.size(-2):
+        return dense(x, dim=-2).view(*graphs, x.size(-1))
     # Several of PyG's aggregations take two dimensions only.
     count = x.shape[:-2].numel()
     batch = torch.arange(count, device=x.device).repeat_interleave(x.size(-2))

@@ -65,7 +65,7 @@ class Linear(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         self.in_fields.check(x)
         out = contract(self._mixing, [x, None, self.weight])
-        return out if self.bias is None else out + self.bias()
+        return out if self.bias is None else out.add_(self.bias())
 
     def extra_repr(self) -> str:
         return f"{self.in_fields} -> {self.out_fields}"

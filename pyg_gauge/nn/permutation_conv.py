@@ -6,13 +6,14 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import reset
 from torch_geometric.typing import OptTensor, Size
-from torch_geometric.utils import scatter
 
 from ..kernels import contract
 from ..kernels.shortcut import has_shortcut, shortcut
 from ._layout import row_sum
 from .fused_message_passing import Features, FusedMessagePassing, check_edge_attr
 from .fused_message_passing import Path as LayerPath
+
+_TINY = 8192  # elements of messages that torch adds up in less time than a kernel takes to start
 
 
 class PermutationConv(FusedMessagePassing):
@@ -72,7 +73,7 @@ class PermutationConv(FusedMessagePassing):
         return None if self.aggr == "max" and not self.edge_dim else super().why_no_kernel()
 
     def has_kernel_for(self, x: Tensor) -> bool:
-        return has_shortcut(x) if self.edge_dim else super().has_kernel_for(x)
+        return has_shortcut(x) and x.dim() == 2 if self.edge_dim else super().has_kernel_for(x)
 
     def forward(
         self,
@@ -103,22 +104,25 @@ class PermutationConv(FusedMessagePassing):
     ) -> Tensor:
         if self.aggr == "max":
             return self.fused_maximum(x, edge_index, receivers, features=None)
-        if self.edge is not None:
-            return _rectified_sum(x, self.edge(features).to(x.dtype), edge_index, receivers)
-        assert self._form is not None
-        return contract(self._form, [x, None], edge_index, receivers=receivers)
+        sender, receiver = edge_index[0], edge_index[1]
 
+        def add_up(messages: Tensor) -> Tensor:
+            zeros = messages.new_zeros(*x.shape[:-2], receivers, x.size(-1))
+            return zeros.index_add_(-2, receiver, messages)
 
-def _rectified_sum(x: Tensor, terms: Tensor, edge_index: Tensor, receivers: int) -> Tensor:
-    def definition(x: Tensor, terms: Tensor) -> list[Tensor]:
-        messages = (x.index_select(-2, edge_index[0]) + terms).relu()
-        return [scatter(messages, edge_index[1], -2, receivers)]
+        tiny = self.path == "auto" and has_shortcut(x) and len(sender) * x.size(-1) < _TINY
+        if (tiny and x.dim() == 2) or (self.edge is not None and not self.has_kernel_for(x)):
+            return add_up(self.message(x.index_select(-2, sender), features))
+        if self.edge is None:
+            assert self._form is not None
+            return contract(self._form, [x, None], edge_index, receivers=receivers)
+        from ..kernels.cpu.rectified import RectifiedSum  # Numba takes a while to import
 
-    if not has_shortcut(x):
-        return definition(x, terms)[0]
-    from ..kernels.cpu.rectified import RectifiedSum  # Numba takes a while to import
+        def definition(x: Tensor, terms: Tensor) -> list[Tensor]:
+            return [add_up((x.index_select(0, sender) + terms).relu())]
 
-    return shortcut(RectifiedSum(edge_index, receivers), definition, x, terms)[0]
+        loops = RectifiedSum(edge_index, receivers)
+        return shortcut(loops, definition, x, self.edge(features).to(x.dtype))[0]
 
 
 @torch.no_grad()

@@ -14,6 +14,7 @@ from ..geometry.gauge import corner_edges, fill_from
 from ..geometry.sphere import C6
 from ..groups import field_type
 from ..kernels import contract
+from ..kernels.shortcut import has_shortcut
 from ._layout import row_sum
 from .constant import Constant
 
@@ -34,12 +35,13 @@ class _Resampler(torch.nn.Module):
                 raise ValueError(
                     f"Only scalar and vector fields have a meaning on a grid, not {field.name}"
                 )
-        # Each channel goes with one that says whether it is known. A vector goes in 3D.
+        # A vector goes in 3D.
         runs = () if self.fields is None else self.fields.runs
         widths = {1, *(count * (2 * field.dim - 1) for count, field in runs)}
-        self._forms = {width: row_sum(2 * width, weighted=True) for width in widths}
+        self._forms = {width: row_sum(width, weighted=True) for width in widths}
         matrix = self._weights(sphere.pos.cpu().double().numpy(), sphere.face.cpu().numpy())
         self.targets, self.sources = matrix.shape
+        self._is_covered = bool(np.abs(matrix.sum(axis=1) - 1).max() < 1e-12)
         index = torch.from_numpy(np.stack([matrix.col, matrix.row])).long()
         self.register_buffer("index", index, persistent=False)
         self.weights = Constant(torch.from_numpy(matrix.data)[:, None])
@@ -62,15 +64,22 @@ class _Resampler(torch.nn.Module):
 
     def _average(self, x: Tensor) -> Tensor:
         """The weighted mean of what is not NaN, channel by channel."""
-        if x.size(-1) not in self._forms:
-            return self._average(x.mT.unsqueeze(-1)).squeeze(-1).mT
-        missing, weights = x.isnan(), self.weights.like(x)
-        both = torch.cat([x.masked_fill(missing, 0), (~missing).to(x.dtype)], dim=-1)
-        form = self._forms[x.size(-1)]
-        sums = contract(form, [both, None, weights], self.index, receivers=self.targets)
-        total, share = sums.chunk(2, dim=-1)
+        if self._is_covered and has_shortcut(x):  # looking costs nothing, so try without a mask
+            total = self._sum(x)
+            if not total.sum().isnan():
+                return total
+        missing = x.isnan()
+        total, share = self._sum(x.masked_fill(missing, 0)), self._sum((~missing).to(x.dtype))
         empty = share < max(self.min_valid - 1e-5, 1e-12)
         return (total / share.masked_fill(empty, 1)).masked_fill(empty, torch.nan)
+
+    def _sum(self, x: Tensor) -> Tensor:
+        if (width := x.size(-1)) not in self._forms:
+            if torch.compiler.is_compiling():  # which cannot build a form
+                return self._sum(x.mT.unsqueeze(-1)).squeeze(-1).mT
+            self._forms[width] = row_sum(width, weighted=True)
+        operands = x, None, self.weights.like(x)
+        return contract(self._forms[width], operands, self.index, receivers=self.targets)
 
     def _resample(self, x: Tensor, to_sphere: bool) -> Tensor:
         """Vectors are averaged in 3D, where nothing is special about a pole or a corner."""

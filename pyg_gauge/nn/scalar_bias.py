@@ -1,5 +1,6 @@
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..groups import FieldType
 
@@ -15,6 +16,11 @@ class ScalarBias(torch.nn.Module):
         source = (biased.cumsum(0) * biased)[fields.component_fields()]
         self.register_buffer("source", source, persistent=False)
         self.weight = torch.nn.Parameter(torch.zeros(int(biased.sum())))
+        # As a rule, scalars come first and nothing else has a bias.
+        leads = (
+            source.count_nonzero() == len(self.weight) == source[: len(self.weight)].count_nonzero()
+        )
+        self._padding = len(source) - len(self.weight) if leads else None
 
     @classmethod
     def where_possible(cls, fields: FieldType, wanted: bool) -> "ScalarBias | None":
@@ -26,4 +32,6 @@ class ScalarBias(torch.nn.Module):
 
     def forward(self) -> Tensor:
         """The bias of each component, ``[fields.dim]``."""
-        return torch.nn.functional.pad(self.weight, (1, 0)).index_select(0, self.source)
+        if self._padding is not None:
+            return pad(self.weight, (0, self._padding)) if self._padding else self.weight
+        return pad(self.weight, (1, 0)).index_select(0, self.source)

@@ -84,6 +84,7 @@ def test_extended_xyz_equals_ase(tmp_path, seed):
     atoms.info = {
         "a b": 'x "y"',
         "n": 3,
+        "note": "not pbc=F",
         "v": rng.normal(size=3),
         "virial": rng.normal(size=(3, 3)),
     }

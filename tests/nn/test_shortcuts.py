@@ -38,7 +38,7 @@ def test_graphs_equal_message(edges):
     x, edge_index = torch.randn(2, 30, 7, requires_grad=True), torch.randint(28, (2, edges))
     features = torch.randn(edges, 2, requires_grad=edges > 0)
     assert_paths_agree(nn.PermutationConv(7, 3, "max"), x, edge_index)
-    assert_paths_agree(nn.PermutationConv(7, 3, "mean", edge_dim=2), x, edge_index, features)
+    assert_paths_agree(nn.PermutationConv(7, 3, "mean", edge_dim=2), x[0], edge_index, features)
 
 
 def test_ties_share_the_gradient_and_nan_spreads():

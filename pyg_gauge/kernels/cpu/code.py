@@ -19,9 +19,13 @@ class Value:
     def __init__(self, code: "Code", value: Any) -> None:
         self.code, self.ir = code, value
 
+    @property
+    def _is_integer(self) -> bool:
+        return isinstance(getattr(self.ir.type, "element", self.ir.type), ir.IntType)
+
     def _apply(self, operation: str, other: "Value | float") -> "Value":
         right = other.ir if isinstance(other, Value) else ir.Constant(self.ir.type, other)
-        if isinstance(getattr(self.ir.type, "element", self.ir.type), ir.IntType):
+        if self._is_integer:
             return Value(self.code, getattr(self.code.builder, operation)(self.ir, right))
         # Fused multiply-adds are allowed, but no reordering: sums keep the order written here.
         emit = getattr(self.code.builder, f"f{operation}")
@@ -42,17 +46,24 @@ class Value:
     def __mod__(self, other: "Value | int") -> "Value":
         return self._apply("urem", other)
 
+    def __or__(self, other: "Value") -> "Value":
+        return self._apply("or_", other)
+
     def __neg__(self) -> "Value":
         return Value(self.code, self.code.builder.fneg(self.ir))
 
     def compare(self, relation: str, other: "Value") -> "Value":
+        """As in Python, only ``!=`` holds for NaN."""
         builder = self.code.builder
-        emit = builder.fcmp_unordered if self.ir.type == self.code.real else builder.icmp_signed
+        emit = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
+        emit = builder.icmp_signed if self._is_integer else emit
         return Value(self.code, emit(relation, self.ir, other.ir))
 
+    def select(self, if_true: "Value", if_false: "Value") -> "Value":
+        return Value(self.code, self.code.builder.select(self.ir, if_true.ir, if_false.ir))
+
     def minimum(self, other: "Value") -> "Value":
-        smaller = self.compare("<", other)
-        return Value(self.code, self.code.builder.select(smaller.ir, self.ir, other.ir))
+        return self.compare("<", other).select(self, other)
 
     def shuffle(self, other: "Value", order: Sequence[int]) -> "Value":
         mask = ir.Constant(ir.VectorType(INT32, len(order)), list(order))
@@ -118,6 +129,23 @@ class Lanes:
         limit = Value(code, code.builder.trunc(left.ir, INT32)).splat(self.count)
         ramp = Value(code, ir.Constant(limit.ir.type, list(range(self.count))))
         return ramp.compare("<", limit)
+
+    def constant(self, value: float) -> Value:
+        return self.code.constant(float(value), self.count)
+
+    def read(self, row: Pointer) -> Value:
+        """These channels of a tensor's row."""
+        return (row + self.start).load(self.count, self.mask())
+
+    def write(self, row: Pointer, value: Value) -> None:
+        (row + self.start).store(value, self.mask())
+
+    def load(self, scratch: Pointer) -> Value:
+        """These channels of a row that is padded to whole vectors."""
+        return (scratch + self.start).load(self.count)
+
+    def store(self, scratch: Pointer, value: Value) -> None:
+        (scratch + self.start).store(value)
 
 
 class Code:
@@ -214,8 +242,8 @@ class Code:
             with self.builder.if_then(condition.ir):
                 yield
 
-    def clear(self, memory: Pointer, count: Value | int) -> None:
-        """Zero ``count`` elements, and the rest of the last vector."""
+    def clear(self, memory: Pointer, count: Value | int, value: float = 0.0) -> None:
+        """Set ``count`` elements, and the rest of the last vector."""
         lanes = machine.host().vector_bytes // self.itemsize
         with self.loop(0, count, lanes) as i:
-            (memory + i).store(self.constant(0.0, lanes))
+            (memory + i).store(self.constant(value, lanes))

@@ -106,7 +106,11 @@ class DenseStage:
 
     def __init__(self, form: Mixing, source: int, itemsize: int) -> None:
         self.form, self.source, self.target, self.itemsize = form, source, 1 - source, itemsize
-        self.stagings = [Staging(operand, itemsize) for operand in form.operands[:2]]
+        self.stagings = []
+        for side, operand in enumerate(form.operands[:2]):
+            linked = {link.slots[side].segment for link in form.links}
+            idle = set(range(len(operand.segments))) - linked
+            self.stagings.append(Staging(operand, itemsize, idle))
         self._packed_starts, self._sum_starts = [0], [0]
         for block in form.blocks:
             size = block[source] * padded(int(block[self.target]), itemsize)
@@ -156,7 +160,7 @@ class DenseStage:
             product = _Product(sign < 0, a, self._packed_starts[block], depth)
             products[slots[self.target]].append(product)
         for index, segment in enumerate(unknown.operand.segments):
-            if not segment.channels:
+            if not unknown.runs[index]:
                 continue
             columns, count = unknown.runs[index], lanes(segment.channels, self.itemsize)
             block_shape = _register_block(segment.channels, self.itemsize)

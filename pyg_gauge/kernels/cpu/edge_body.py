@@ -167,8 +167,7 @@ class EdgeBody:
                 for slot in (Slot(i, index, component) for component in range(segment.dim)):
                     if slot not in self.written and segment.channels:
                         with self.code.over_channels(segment.channels) as step:
-                            memory = self.address(self.outputs, slot) + step.start
-                            memory.store(self.code.constant(0.0, step.count), step.mask())
+                            step.write(self.address(self.outputs, slot), step.constant(0))
 
     def emit_weights(self) -> None:
         """Evaluate the scalar polynomials of this edge, a vector of them at a time."""

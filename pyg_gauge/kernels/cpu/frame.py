@@ -1,6 +1,6 @@
 """The calling convention of a kernel: ``kernel(int64* arguments, int64 worker)``."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -61,7 +61,7 @@ class Frame:
         return self._scratch + start
 
     @contextmanager
-    def chunks(self, tables: list[int]) -> Iterator[tuple[Value, Value]]:
+    def chunks(self, tables: Sequence[int]) -> Iterator[tuple[Value, Value]]:
         """Take ranges of rows until none is left. Each sums into its own copy of ``tables``.
 
         A worker starts on its own share, where torch's threads left those rows in its cache, and
@@ -80,8 +80,29 @@ class Frame:
                 return taken.load().compare("<", chunks * (share + 1) // workers)
 
             with code.repeat(take):
-                chunk = taken.load()
+                chunk = self.chunk = taken.load()
                 for i in tables:
                     self.outputs[i] = self.outputs[i] + chunk * self._sum_sizes[i]
                     code.clear(self.outputs[i], self._sum_sizes[i])
                 yield rows * chunk // chunks, rows * (chunk + 1) // chunks
+
+    @contextmanager
+    def rows(self, tables: Sequence[int] = ()) -> Iterator[Value]:
+        with self.chunks(tables) as (start, stop), self.code.loop(start, stop) as row:
+            yield row
+
+    def span(self, row: Value) -> tuple[Value, Value, Value]:
+        """Where a row's edges start and stop in the order, and its sample's first other row."""
+        sample = row // self.header["owners"]
+        bounds = self.indices("first_edges") + (row - sample * self.header["owners"])
+        return bounds.load(), (bounds + 1).load(), sample * self.header["others"]
+
+    @contextmanager
+    def edges(self, row: Value) -> Iterator[tuple[Value, Value]]:
+        """The number of each of a row's edges, and the row at its other end."""
+        start, stop, first_other = self.span(row)
+        with self.code.loop(start, stop) as position:
+            edge, other = (
+                (self.indices(name) + position).load() for name in ("edges", "neighbors")
+            )
+            yield edge, other + first_other

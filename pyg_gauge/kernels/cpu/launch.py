@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..forms import ENDS, EdgeProduct, Form, Index, MixedProduct, Mixing
-from ..jit import available_threads, jit
+from ..jit import jit
 from ..staged import (
     cheaper_end,
     partials_in_stages,
@@ -19,16 +19,11 @@ from ..staged import (
 )
 from .compiler import load_kernel
 from .dense import TILE
-from .frame import Header
 from .machine import round_up
-from .memory import allocate, scratch_address
+from .memory import allocate
 from .order import check_range, edge_order
-from .programs import dense_stage
-from .threads import run
-
-# Multiply-adds that are worth waking a thread for.
-_CHUNK_WORK = 400_000
-_MOST_CHUNKS = 64
+from .programs import build, dense_stage
+from .threads import NO_GRAPH, count_chunks, run
 
 
 def partials(
@@ -91,7 +86,8 @@ def _gather(rows: np.ndarray, places: np.ndarray, scales: np.ndarray) -> np.ndar
 class _Sweep:
     def __init__(self, form: Form, owner: int, wanted: tuple[int, ...], dtype: torch.dtype) -> None:
         self.operands, self.owner, self.wanted, self.dtype = form.operands, owner, wanted, dtype
-        self.kernel = load_kernel(form, owner, wanted, dtype.itemsize)
+        details = owner, wanted, dtype.itemsize
+        self.kernel = load_kernel((form.key, *details), partial(build, form, *details))
         self.edge_work, self.node_work = form.work
         indices = [operand.index for operand in form.operands]
         self.ends = [indices.index(end) for end in ENDS if end in indices]
@@ -113,14 +109,15 @@ class _Sweep:
             addresses[-1] = packed.ctypes.data
 
         shapes = [tensors[i].shape for i in self.ends]
+        graph: Sequence[int]
         if len(shapes) == 1:
-            graph, rows = (0, 0, 0, 0, 0), math.prod(shapes[0][:-1])
+            graph, rows = NO_GRAPH, math.prod(shapes[0][:-1])
             work = rows * (self.edge_work + self.node_work)
         else:
             assert edge_index is not None
             sizes, samples = (shapes[0][-2], shapes[1][-2]), math.prod(shapes[0][:-2])
             order = edge_order(edge_index, self.owner, sizes)
-            graph = sizes[self.owner], sizes[1 - self.owner], *order.addresses
+            graph = order.graph
             rows = samples * graph[0]
             work = samples * edge_index.size(1) * self.edge_work + rows * self.node_work
         knots = 0
@@ -134,16 +131,14 @@ class _Sweep:
         for i in self.tables:
             sum_sizes[i] = round_up(tensors[i].numel(), 16) if dense is None else dense.sum_size
         chunks = self._count_chunks(rows, work, sum(sum_sizes))
-        workers, size = min(available_threads(), chunks), self.kernel.scratch_size
-        scratch = scratch_address(workers * size * dtype.itemsize)
-        arguments = [*Header(workers, chunks, rows, *graph, knots, scratch, size)]
+        arguments: list[int] = []
         outputs = {}
         for i, address in enumerate(addresses):
             if i in wanted:
                 shape = (chunks, sum_sizes[i]) if i in self.tables else tensors[i].shape
                 outputs[i] = allocate(shape, dtype)
             arguments += address, outputs[i].data_ptr() if i in wanted else 0, sum_sizes[i]
-        run(self.kernel.address, arguments + [0] * workers, workers)
+        run(self.kernel, chunks, rows, graph, knots, arguments)
 
         for i in self.tables:
             if dense is None:
@@ -154,11 +149,10 @@ class _Sweep:
         return outputs
 
     def _count_chunks(self, rows: int, work: int, sum_size: int) -> int:
-        """A power of two that depends on the problem alone, and so do the results' last bits."""
-        most = min(work // _CHUNK_WORK, rows // (4 if self.dense is None else TILE // 2))
+        most = rows // (4 if self.dense is None else TILE // 2)
         if sum_size:  # clearing and adding a chunk's sums must stay a small part of its work
             most = min(most, max(work // (sum_size * (500 if self.dense is None else 4000)), 2))
         if self.dense is not None:  # whole tiles, and sums that take little memory beside the rows
             rows_per_chunk = max(2 * TILE, 16 * sum_size // self.operands[self.owner].width)
             most = min(most, max(rows // rows_per_chunk, 2))
-        return 1 << (min(max(most, 1), _MOST_CHUNKS).bit_length() - 1)
+        return count_chunks(work, most)

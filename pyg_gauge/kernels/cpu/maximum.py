@@ -1,132 +1,116 @@
 """The largest of each receiver's messages. Equal ones share the gradient, as symmetry demands."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numba
-import numpy as np
 import torch
-from numba.extending import register_jitable
 from torch import Tensor
 
-from ..jit import ParallelJit
+from .code import INT, Pointer, Value
+from .frame import Frame
+from .loops import over_edges
 from .memory import allocate
-from .order import walk_edges
 
-Array = np.ndarray
-
-_PARTS = 16
+_OWN_TENSORS = 4  # before the transport
 
 
 class Maximum(NamedTuple):
     """Loops for :func:`~pyg_gauge.kernels.shortcut.shortcut`, on ``[..., senders, width]``.
 
-    A message is the sender's row, times the matrix of its edge's kind. Kind 0 is the identity.
+    A message is the sender's row, times a sparse matrix if there is a ``transport``. That is each
+    edge's kind, of which 0 is the identity; where each kind's entries start; and the entries' rows,
+    columns and values.
     """
 
     edge_index: Tensor
     receivers: int
-    kinds: Tensor | None = None
-    matrices: Any = None  # a SciPy CSR array, in which one kind's matrix follows another
+    transport: Sequence[Tensor] = ()
 
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, x: Tensor) -> list[Tensor]:
         shape = *x.shape[:-2], self.receivers, x.size(-1)
-        results = tuple(allocate(shape, x.dtype) for _ in range(3))
-        self._walk(_largest, 1, x, *results)
+        results = [allocate(shape, x.dtype) for _ in range(3)]
+        over_edges(_largest, self.edge_index, 1, self.receivers, x, *results, *self.transport)
         return results
 
     def backward(self, gradient: Tensor, x: Tensor, best: Tensor, ties: Tensor) -> list[Tensor]:
         shares = torch.div(gradient, ties, out=allocate(ties.shape, x.dtype))
-        out = allocate(x.shape, x.dtype)
-        self._walk(_hand_back, 0, x, out, best, shares)
-        return [out]
-
-    def _walk(self, loop: ParallelJit, owner: int, x: Tensor, *others: Tensor) -> None:
-        kinds, entries = np.zeros(0, np.int64), (*np.zeros((3, 0), np.uint32), np.zeros(0))
-        if self.kinds is not None:
-            kinds, listed, width = (
-                self.kinds.contiguous().numpy(),
-                self.matrices.tocoo(),
-                x.size(-1),
-            )
-            places = self.matrices.indptr[::width], listed.row % width, listed.col
-            entries = *(each.astype(np.uint32) for each in places), listed.data
-        walk_edges(loop, self.edge_index, owner, self.receivers, [x, *others], kinds, *entries)
+        tensors = x, allocate(x.shape, x.dtype), best, shares, *self.transport
+        over_edges(_hand_back, self.edge_index, 0, self.receivers, *tensors)
+        return [tensors[1]]
 
 
-@register_jitable
-def _add_product(
-    out: Array, row: Array, start: int, stop: int, targets: Array, sources: Array, values: Array
-) -> None:
-    for n in range(start, stop):
-        out[targets[n]] += values[n] * row[sources[n]]
+class _Transport:
+    def __init__(self, frame: Frame, width: int) -> None:
+        *integers, self._values = frame.inputs[_OWN_TENSORS:]
+        self._kinds, self._starts, *self._sides = (Pointer(frame.code, p.ir, INT) for p in integers)
+        self.code, self._width = frame.code, width
+
+    def moves(self, edge: Value) -> Value:
+        return (self._kinds + edge).load().compare("!=", self.code.integer(0))
+
+    def cleared(self, edge: Value, spare: Pointer, otherwise: Pointer) -> Pointer:
+        """A row of zeros if this edge moves anything."""
+        with self.code.when(self.moves(edge)):
+            self.code.clear(spare, self._width)
+        address = self.code.builder.select(self.moves(edge).ir, spare.ir, otherwise.ir)
+        return Pointer(self.code, address, spare.element)
+
+    def add(self, edge: Value, target: Pointer, source: Pointer, transposed: bool = False) -> None:
+        bounds = self._starts + (self._kinds + edge).load()
+        with (
+            self.code.when(self.moves(edge)),
+            self.code.loop(bounds.load(), (bounds + 1).load()) as n,
+        ):
+            row, column = ((side + n).load() for side in self._sides[:: -1 if transposed else 1])
+            term = (self._values + n).load() * (source + column).load()
+            (target + row).store((target + row).load() + term)
 
 
-@register_jitable
-def _compare(message: Array, best: Array, ties: Array) -> None:
-    for j in range(len(best)):
-        value, old, count = message[j], best[j], ties[j]
-        wins = (value > old) | (value != value)
-        ties[j] = np.float32(1) if wins else count + np.float32(value == old)
-        best[j] = value if wins else old
+def _message(frame: Frame, width: int, edge: Value, sent: Pointer) -> Pointer:
+    if len(frame.inputs) == _OWN_TENSORS:
+        return sent
+    transport = _Transport(frame, width)
+    transport.add(edge, message := transport.cleared(edge, frame.scratch(width), sent), sent)
+    return message
 
 
-@register_jitable
-def _add_shares(out: Array, message: Array, best: Array, shares: Array) -> None:
-    for j in range(len(out)):
-        share = shares[j]
-        out[j] += share if message[j] == best[j] else np.float32(0)
+def _largest(frame: Frame, width: int) -> None:
+    code, (x, *results) = frame.code, frame.inputs[:_OWN_TENSORS]
+    best, ties = frame.scratch(width), frame.scratch(width)
+    with frame.rows() as row:
+        code.clear(best, width, -math.inf)
+        code.clear(ties, width)
+        with frame.edges(row) as (edge, sender):
+            message = _message(frame, width, edge, x + sender * width)
+            with code.over_channels(width) as step:
+                value, old, count = step.read(message), step.load(best), step.load(ties)
+                wins = value.compare(">", old) | value.compare("!=", value)
+                count = value.compare("==", old).select(count + step.constant(1), count)
+                step.store(ties, wins.select(step.constant(1), count))
+                step.store(best, wins.select(value, old))
+        with code.over_channels(width) as step:
+            count, zero = step.load(ties), step.constant(0)
+            largest = count.compare(">", zero).select(step.load(best), zero)
+            # The first is a copy, which the caller may overwrite.
+            for result, value in zip(results, (largest, largest, count), strict=True):
+                step.write(result + row * width, value)
 
 
-@ParallelJit
-def _largest(
-    x: Array, out: Array, best: Array, ties: Array,
-    firsts: Array, edges: Array, neighbors: Array,
-    kinds: Array, starts: Array, targets: Array, sources: Array, values: Array,
-) -> None:  # fmt: skip
-    samples, nodes, width = out.shape
-    for part in numba.prange(_PARTS):
-        moved, rows = np.empty(width, x.dtype), samples * nodes
-        for row in range(rows * np.int64(part) // _PARTS, rows * np.int64(part + 1) // _PARTS):
-            sample, node = divmod(row, nodes)
-            largest, count, result = best[sample, node], ties[sample, node], out[sample, node]
-            largest.fill(-np.inf if firsts[node + 1] > firsts[node] else 0.0)
-            count.fill(0.0)
-            for position in range(firsts[node], firsts[node + 1]):
-                sent = x[sample, neighbors[position]]
-                if kind := kinds[edges[position]] if len(kinds) else 0:
-                    moved.fill(0.0)
-                    _add_product(
-                        moved, sent, starts[kind], starts[kind + 1], targets, sources, values
-                    )
-                    _compare(moved, largest, count)
-                else:
-                    _compare(sent, largest, count)
-            for j in range(width):  # a copy, which the caller may overwrite
-                result[j] = largest[j]
-
-
-@ParallelJit
-def _hand_back(
-    x: Array, out: Array, best: Array, shares: Array,
-    firsts: Array, edges: Array, neighbors: Array,
-    kinds: Array, starts: Array, targets: Array, sources: Array, values: Array,
-) -> None:  # fmt: skip
-    samples, nodes, width = out.shape
-    for part in numba.prange(_PARTS):
-        moved, won, rows = np.empty(width, x.dtype), np.empty(width, x.dtype), samples * nodes
-        for row in range(rows * np.int64(part) // _PARTS, rows * np.int64(part + 1) // _PARTS):
-            sample, node = divmod(row, nodes)
-            sent, total = x[sample, node], out[sample, node]
-            total.fill(0.0)
-            for position in range(firsts[node], firsts[node + 1]):
-                receiver = neighbors[position]
-                largest, share = best[sample, receiver], shares[sample, receiver]
-                if kind := kinds[edges[position]] if len(kinds) else 0:
-                    start, stop = starts[kind], starts[kind + 1]
-                    moved.fill(0.0)
-                    won.fill(0.0)
-                    _add_product(moved, sent, start, stop, targets, sources, values)
-                    _add_shares(won, moved, largest, share)
-                    _add_product(total, won, start, stop, sources, targets, values)
-                else:
-                    _add_shares(total, sent, largest, share)
+def _hand_back(frame: Frame, width: int) -> None:
+    code, (x, out, best, shares) = frame.code, frame.inputs[:_OWN_TENSORS]
+    transport = _Transport(frame, width) if len(frame.inputs) > _OWN_TENSORS else None
+    total = frame.scratch(width)
+    with frame.rows() as row:
+        code.clear(total, width)
+        with frame.edges(row) as (edge, receiver):
+            message, start = _message(frame, width, edge, x + row * width), receiver * width
+            won = transport.cleared(edge, frame.scratch(width), total) if transport else total
+            with code.over_channels(width) as step:
+                is_best = step.read(message).compare("==", step.read(best + start))
+                share = is_best.select(step.read(shares + start), step.constant(0))
+                step.store(won, step.load(won) + share)
+            if transport:
+                transport.add(edge, total, won, transposed=True)
+        with code.over_channels(width) as step:
+            step.write(out + row * width, step.load(total))

@@ -2,19 +2,17 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import torch
-from numba.extending import register_jitable
 from torch import Tensor
 
-from ..jit import ParallelJit
+from .frame import Frame
+from .loops import over_rows, row_chunks
 from .memory import allocate
 
 Array = np.ndarray
 
-_LARGE = 100_000  # elements that are worth several threads
-_PARTS = 16
+_TILE = 32  # rows that are summed in registers
 
 
 class Normalization(NamedTuple):
@@ -34,7 +32,7 @@ class Normalization(NamedTuple):
     def forward(self, rows: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
         x, owner = rows.numpy(), self.owner
         # Moments about the first row lose no digits to a large mean.
-        offsets, squares = _means(x, x[0], x, x[0])
+        offsets, squares = _means(rows, x[0], rows, x[0])
         mean = self._per_field(x[0] + offsets) * self.centered
         var = self._per_field(squares - offsets**2 + (x[0] + offsets - mean[owner]) ** 2)
         scale = (weight.numpy() / np.sqrt(var + self.eps))[owner]
@@ -45,7 +43,7 @@ class Normalization(NamedTuple):
         self, gradient: Tensor, rows: Tensor, weight: Tensor, bias: Tensor, *moments: Tensor
     ) -> list[Tensor]:
         x, owner, (mean, var) = rows.numpy(), self.owner, (each.numpy() for each in moments)
-        plain, along = _means(gradient.numpy(), np.zeros_like(x[0]), x, mean[owner])
+        plain, along = _means(gradient, np.zeros_like(x[0]), rows, mean[owner])
         inverse = 1 / np.sqrt(var + self.eps)
         scale = weight.numpy() * inverse
         slope = -scale * inverse**2 * self._per_field(along)
@@ -55,44 +53,46 @@ class Normalization(NamedTuple):
         return [out, *(torch.from_numpy(each.astype(x.dtype)) for each in sums)]
 
 
-def _means(a: Array, a_center: Array, b: Array, b_center: Array) -> Array:
+def _means(a: Tensor, a_center: Array, b: Tensor, b_center: Array) -> Array:
     """Each column's mean of ``a``, and of ``a * b``, with both centred."""
-    large = a.size > _LARGE
-    sums = np.zeros((_PARTS if large else 1, 2, a.shape[1]))
-    _add_rows(sums, a, a_center, b, b_center, large=large)
-    return sums.sum(axis=0) / len(a)
+    sums = np.zeros((row_chunks(a), 2, a.size(1)), a_center.dtype)
+    over_rows(_add_rows, a, b, *map(torch.from_numpy, (np.array([a_center, b_center]), sums)))
+    return sums.sum(axis=0, dtype=float) / len(a)
 
 
 def _combine(a: Tensor, a_scale: Array, b: Tensor, *of_b: Array) -> Tensor:
     """``a * a_scale + (b - center) * scale + shift``."""
     out = allocate(a.shape, a.dtype)
     columns = np.array([a_scale, *of_b], out.numpy().dtype)
-    _combine_rows(out.numpy(), a.numpy(), b.numpy(), columns, large=a.numel() > _LARGE)
+    over_rows(_combine_rows, a, b, torch.from_numpy(columns), out)
     return out
 
 
-@register_jitable
-def _add_row(
-    plain: Array, products: Array, a: Array, a_center: Array, b: Array, b_center: Array
-) -> None:
-    for j in range(len(a)):
-        value, other = a[j] - a_center[j], b[j] - b_center[j]
-        plain[j] += value
-        products[j] += np.float64(value) * other
+def _add_rows(frame: Frame, width: int) -> None:
+    code, (*tensors, centers, sums) = frame.code, frame.inputs
+    with (
+        frame.chunks([]) as (start, stop),
+        code.loop(start, stop, _TILE) as first,
+        code.over_channels(width) as step,
+    ):
+        totals = [code.local(code.real, step.count) for _ in range(2)]
+        for total in totals:
+            total.store(step.constant(0))
+        with code.loop(first, stop.minimum(first + _TILE)) as row:
+            a, b = (
+                step.read(tensor + row * width) - step.read(centers + n * width)
+                for n, tensor in enumerate(tensors)
+            )
+            for total, value in zip(totals, (a, a * b), strict=True):
+                total.store(total.load(step.count) + value)
+        for n, total in enumerate(totals):
+            place = sums + (frame.chunk * 2 + n) * width
+            step.write(place, step.read(place) + total.load(step.count))
 
 
-@ParallelJit
-def _add_rows(sums: Array, a: Array, a_center: Array, b: Array, b_center: Array) -> None:
-    parts = len(sums)
-    for part in numba.prange(parts):
-        plain, products = sums[part, 0], sums[part, 1]
-        for row in range(len(a) * np.int64(part) // parts, len(a) * np.int64(part + 1) // parts):
-            _add_row(plain, products, a[row], a_center, b[row], b_center)
-
-
-@ParallelJit
-def _combine_rows(out: Array, a: Array, b: Array, columns: Array) -> None:
-    a_scale, center, scale, shift = columns[0], columns[1], columns[2], columns[3]
-    for row in numba.prange(len(out)):
-        for j in range(out.shape[1]):
-            out[row, j] = a[row, j] * a_scale[j] + (b[row, j] - center[j]) * scale[j] + shift[j]
+def _combine_rows(frame: Frame, width: int) -> None:
+    a, b, columns, out = frame.inputs
+    with frame.rows() as row, frame.code.over_channels(width) as step:
+        a_scale, center, scale, shift = (step.read(columns + n * width) for n in range(4))
+        first, second = (step.read(each + row * width) for each in (a, b))
+        step.write(out + row * width, first * a_scale + (second - center) * scale + shift)

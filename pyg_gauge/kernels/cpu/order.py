@@ -6,17 +6,13 @@ import numpy as np
 from torch import Tensor
 
 from ..checks import out_of_range
-from ..jit import ParallelJit, jit
+from ..jit import jit
 from ..memo import derived
-
-_LARGE = 100_000  # elements of messages that are worth several threads
 
 
 class EdgeOrder(NamedTuple):
-    """Where each node's edges start; and in that order, the edges' numbers and their other ends."""
-
-    arrays: tuple[np.ndarray, ...]
-    addresses: tuple[int, ...]
+    memory: np.ndarray
+    graph: tuple[int, ...]  # for a kernel's header: the nodes at both ends, and three addresses
 
 
 @jit
@@ -59,27 +55,7 @@ def edge_order(edge_index: Tensor, owner: int, sizes: tuple[int, int]) -> EdgeOr
             check_range("edge_index", end, size)
         memory = _counting_sort(ends[owner], ends[1 - owner], sizes[owner])
         starts = 0, sizes[owner] + 2, sizes[owner] + 3 + ends.shape[1]
-        first = memory.ctypes.data
-        return EdgeOrder(tuple(memory[n:] for n in starts), tuple(first + 8 * n for n in starts))
+        addresses = [memory.ctypes.data + 8 * start for start in starts]
+        return EdgeOrder(memory, (sizes[owner], sizes[1 - owner], *addresses))
 
     return derived(edge_index, ("order", owner, sizes), sort)
-
-
-def walk_edges(
-    loop: ParallelJit,
-    edge_index: Tensor,
-    owner: int,
-    receivers: int,
-    on_nodes: list[Tensor],
-    *rest: np.ndarray,
-) -> None:
-    """Call ``loop`` with ``on_nodes`` as ``[samples, nodes, width]``, the order and the rest.
-
-    The first of those tensors is the senders'.
-    """
-    samples, (senders, width) = on_nodes[0].shape[:-2].numel(), on_nodes[0].shape[-2:]
-    if edge_index.shape[:-1] != (2,):
-        raise ValueError("Expected an 'edge_index' of shape [2, num_edges]")
-    order = edge_order(edge_index, owner, (senders, receivers))
-    arrays = [each.numpy().reshape(samples, *each.shape[-2:]) for each in on_nodes]
-    loop(*arrays, *order.arrays, *rest, large=samples * edge_index.size(1) * width > _LARGE)

@@ -32,7 +32,6 @@ def build(form: Form, owner: int, wanted: tuple[int, ...], itemsize: int) -> Fra
         walk = EdgeWalk(frame, form.stages[owner].product, ENDS[owner], (owner,))
         dense = dense_stage(form, owner, itemsize)
         _emit_tiles(frame, dense, wanted, lambda row, sums: walk.emit_row(row, {owner: sums}))
-    frame.code.builder.ret_void()
     return frame
 
 
@@ -41,7 +40,7 @@ def _emit_product(frame: Frame, form: EdgeProduct, owner: Index, wanted: tuple[i
     owned = [i for i in wanted if form.operands[i].index is owner]
     sums = {i: frame.scratch(walk.stagings[i].size) for i in owned}
     tables = [i for i in wanted if form.operands[i].index.is_table]
-    with frame.chunks(tables) as (start, stop), frame.code.loop(start, stop) as row:
+    with frame.rows(tables) as row:
         walk.emit_row(row, sums)
         for i, staged in sums.items():
             target = frame.outputs[i] + row * form.operands[i].width

@@ -2,75 +2,52 @@
 
 from typing import NamedTuple
 
-import numba
-import numpy as np
-from numba.extending import register_jitable
 from torch import Tensor
 
-from ..jit import ParallelJit
+from .frame import Frame
+from .loops import over_edges
 from .memory import allocate
-from .order import walk_edges
-
-Array = np.ndarray
 
 
 class RectifiedSum(NamedTuple):
-    """Loops for :func:`~pyg_gauge.kernels.shortcut.shortcut`, on ``x`` and the terms."""
+    """Loops for :func:`~pyg_gauge.kernels.shortcut.shortcut`, on ``x`` and the terms, in 2D."""
 
     edge_index: Tensor
     receivers: int
 
     def forward(self, x: Tensor, terms: Tensor) -> list[Tensor]:
-        out = allocate((*x.shape[:-2], self.receivers, x.size(-1)), x.dtype)
-        walk_edges(_add_up, self.edge_index, 1, self.receivers, [x, out], terms.numpy())
+        out = allocate((self.receivers, x.size(-1)), x.dtype)
+        over_edges(_add_up, self.edge_index, 1, self.receivers, x, terms, out)
         return [out]
 
     def backward(self, gradient: Tensor, x: Tensor, terms: Tensor) -> list[Tensor]:
-        by_x, by_terms = (allocate(each.shape, x.dtype) for each in (x, terms))
-        on_edges = terms.numpy(), by_terms.numpy()
-        walk_edges(_hand_back, self.edge_index, 0, self.receivers, [x, by_x, gradient], *on_edges)
-        return [by_x, by_terms]
+        results = [allocate(each.shape, x.dtype) for each in (x, terms)]
+        over_edges(_hand_back, self.edge_index, 0, self.receivers, x, terms, gradient, *results)
+        return results
 
 
-@register_jitable
-def _add_message(total: Array, sent: Array, term: Array) -> None:
-    for j in range(len(total)):
-        value = sent[j] + term[j]
-        total[j] += np.float32(0) if value <= 0 else value
+def _add_up(frame: Frame, width: int) -> None:
+    code, (x, terms, out), total = frame.code, frame.inputs, frame.scratch(width)
+    with frame.rows() as row:
+        code.clear(total, width)
+        with frame.edges(row) as (edge, sender), code.over_channels(width) as step:
+            value = step.read(x + sender * width) + step.read(terms + edge * width)
+            zero = step.constant(0)
+            step.store(total, step.load(total) + value.compare("<=", zero).select(zero, value))
+        with code.over_channels(width) as step:
+            step.write(out + row * width, step.load(total))
 
 
-@register_jitable
-def _add_gradient(by_x: Array, by_term: Array, sent: Array, term: Array, gradient: Array) -> None:
-    for j in range(len(by_x)):
-        value = gradient[j]
-        value = np.float32(0) if sent[j] + term[j] <= 0 else value
-        by_x[j] += value
-        by_term[j] += value
-
-
-@ParallelJit
-def _add_up(
-    x: Array, out: Array, firsts: Array, edges: Array, neighbors: Array, terms: Array
-) -> None:
-    for node in numba.prange(out.shape[1]):
-        for sample in range(len(x)):
-            total = out[sample, node]
-            total.fill(0)
-            for position in range(firsts[node], firsts[node + 1]):
-                _add_message(total, x[sample, neighbors[position]], terms[edges[position]])
-
-
-@ParallelJit
-def _hand_back(
-    x: Array, by_x: Array, gradient: Array,
-    firsts: Array, edges: Array, neighbors: Array, terms: Array, by_terms: Array,
-) -> None:  # fmt: skip
-    for node in numba.prange(x.shape[1]):
-        for sample in range(len(x)):
-            by_x[sample, node].fill(0)
-        for position in range(firsts[node], firsts[node + 1]):
-            term, by_term = terms[edges[position]], by_terms[edges[position]]
-            by_term.fill(0)
-            for sample in range(len(x)):
-                received = gradient[sample, neighbors[position]]
-                _add_gradient(by_x[sample, node], by_term, x[sample, node], term, received)
+def _hand_back(frame: Frame, width: int) -> None:
+    code, total = frame.code, frame.scratch(width)
+    x, terms, gradient, by_x, by_terms = frame.inputs
+    with frame.rows() as row:
+        code.clear(total, width)
+        with frame.edges(row) as (edge, receiver), code.over_channels(width) as step:
+            value = step.read(x + row * width) + step.read(terms + edge * width)
+            zero = step.constant(0)
+            passed = value.compare("<=", zero).select(zero, step.read(gradient + receiver * width))
+            step.write(by_terms + edge * width, passed)
+            step.store(total, step.load(total) + passed)
+        with code.over_channels(width) as step:
+            step.write(by_x + row * width, step.load(total))

@@ -69,10 +69,7 @@ class EdgeWalk:
             body.emit()
             return
 
-        sample = row // frame.header["owners"]
-        self._row, self._first_other = row, sample * frame.header["others"]
-        bounds = frame.indices("first_edges") + (row - sample * frame.header["owners"])
-        start, stop = bounds.load(), (bounds + 1).load()
+        self._row, (start, stop, self._first_other) = row, frame.span(row)
         if self._bundled:
             with code.loop(start, stop, _BUNDLE) as first:
                 self._emit_bundle(body, first, (stop - first).minimum(code.integer(_BUNDLE)))

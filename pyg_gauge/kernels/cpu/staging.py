@@ -3,6 +3,7 @@
 A staged row holds each component as a run of channels, padded with zeros to whole vectors.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -15,9 +16,14 @@ CACHE_LINE = 64
 
 
 class Staging:
-    def __init__(self, operand: Operand, itemsize: int) -> None:
+    """Segments that are ``idle`` take no room. They are not read, and are written as zeros."""
+
+    def __init__(self, operand: Operand, itemsize: int, idle: Collection[int] = ()) -> None:
         self.operand = operand
-        self.runs = [padded(segment.channels, itemsize) for segment in operand.segments]
+        self.runs = [
+            0 if n in idle else padded(segment.channels, itemsize)
+            for n, segment in enumerate(operand.segments)
+        ]
         line = CACHE_LINE // itemsize
         self.starts = [0]
         for segment, run in zip(operand.segments, self.runs, strict=True):
@@ -37,14 +43,17 @@ class Staging:
 
     def _move(self, code: Code, row: Pointer, staged: Pointer, inward: bool) -> None:
         operand = self.operand
-        for segment, offset, start in zip(
-            operand.segments, operand.offsets, self.starts, strict=False
+        for segment, offset, start, run in zip(
+            operand.segments, operand.offsets, self.starts, self.runs, strict=False
         ):
             if segment.is_plain:
                 segment = replace(segment, interleaved=False)
-            if segment.width:
+            if segment.width and run:
                 body = partial(_move_segment, segment, inward)
                 code.call((segment, inward), body, row + offset, staged + start)
+            elif segment.width and not inward:
+                with code.over_channels(segment.width) as step:
+                    step.write(row + offset, step.constant(0))
 
 
 def _move_segment(
