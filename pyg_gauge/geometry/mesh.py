@@ -13,15 +13,15 @@ from ..groups import PlanarGroup
 from ._limits import check_memory
 from .hierarchy import Hierarchy
 from .surface_edges import RECEIVER_SINGULAR, SENDER_SINGULAR, SurfaceEdges, group_code
-from .triangles import Array, as_triangles, check_mesh, corners, lengths, sum_at, topology
+from .triangles import Array, as_triangles, check_mesh, corners, cross, dot, topology
 
 # A direction that is left of a unit vector with less than this is rounding noise.
 _UNDEFINED = 1e-4
 
 
 class Vertices(NamedTuple):
-    pos: Array
-    frame: Array
+    pos: Array  # [3, N]
+    frame: Array  # [2, 3, N]
     framed: Array  # whether the frame means anything
     area: Array
 
@@ -30,89 +30,104 @@ class Edges(NamedTuple):
     """Directed edges, before their distances are scaled and their weights normalised."""
 
     ends: Array
-    log: Array  # complex: where the sender lies in the receiver's tangent plane
+    direction: Array  # where the sender lies in the receiver's tangent plane
+    distance: Array
     turn: Array
     flip: Array
     singular: Array
 
 
-def _vertices(pos: Array, triangles: Array, signs: Array, pairs: Array) -> Vertices:
-    angles, normals, areas = corners(pos, triangles)
-    members, count = triangles.ravel(), len(pos)
-    normal = sum_at(
-        members, ((signs * angles)[:, :, None] * normals[:, None]).reshape(-1, 3), count
+def _vertices(points: Array, triangles: Array, signs: Array, pairs: Array) -> Vertices:
+    angles, normals, areas = corners(points, triangles)
+    pos, members, count = np.ascontiguousarray(points.T), triangles.T.ravel(), len(points)
+    weights = signs.T * angles.T
+    normal = np.array(
+        [np.bincount(members, (weights * n).ravel(), count) for n in normals.T], float
     )
-    framed = lengths(normal) > _UNDEFINED
-    normal = np.where(framed[:, None], normal, [0, 0, 1])
-    normal /= lengths(normal)[:, None]
+    framed = dot(normal, normal) > _UNDEFINED**2
+    normal = np.where(framed, normal, [[0], [0], [1]])
+    normal /= np.sqrt(dot(normal, normal))
 
     # The first axis follows an edge, so that frames move with the mesh.
     tails, heads = np.concatenate([pairs, pairs[::-1]], axis=1)
-    chords = pos.take(heads, 0) - pos.take(tails, 0)
-    across = np.cross(normal.take(tails, 0), chords)
-    usable = np.flatnonzero((lengths(across) > 0.0123 * lengths(chords)) & framed[tails])
-    chosen = np.full(count, len(tails))
-    np.minimum.at(chosen, tails[usable], usable)
-    second = np.cross(normal, np.eye(3)[np.abs(normal).argmin(axis=1)])
-    second[chosen < len(tails)] = across[chosen[chosen < len(tails)]]
-    second /= lengths(second)[:, None]
-    frame = np.stack([np.cross(second, normal), second], axis=1)
-    return Vertices(pos, frame, framed, sum_at(members, np.repeat(areas / 3, 3), count))
+    second, left = np.zeros_like(normal), np.ones(count, bool)
+    candidates = np.arange(len(tails)) if framed.all() else np.flatnonzero(framed[tails])
+    while len(candidates):  # each vertex's first edge, then its second if that was too steep
+        first = np.full(count, len(tails))
+        np.minimum.at(first, tails[candidates], candidates)
+        tried = np.flatnonzero(first < len(tails))
+        chords = pos.take(heads[first[tried]], axis=1) - pos.take(tried, axis=1)
+        second[:, tried] = across = cross(normal.take(tried, axis=1), chords)
+        left[tried] = dot(across, across) <= 0.0123**2 * dot(chords, chords)
+        candidates = candidates[left[tails[candidates]]]
+        candidates = candidates[candidates > first[tails[candidates]]]
+    if left.any():
+        second[:, left] = cross(normal[:, left], np.eye(3)[:, np.abs(normal[:, left]).argmin(0)])
+    second /= np.sqrt(dot(second, second))
+    area = np.bincount(members, np.tile(areas / 3, 3), count)
+    return Vertices(pos, np.array([cross(second, normal), second]), framed, area)
 
 
 def _join(vertices: Vertices, pairs: Array, flips: Array) -> Edges:
     """Both directions of each pair. Transport keeps a vector's angle to the edge."""
-    sender, receiver = index = np.concatenate([pairs, pairs[::-1]], axis=1)
-    chords, flip = vertices.pos.take(sender, 0) - vertices.pos.take(receiver, 0), np.tile(flips, 2)
-    x, y = np.einsum("eai,ei->ae", vertices.frame.take(receiver, 0), chords)
-    direction, length = np.arctan2(y, x), lengths(chords)
-    lost = ~vertices.framed[receiver] | (np.hypot(x, y) <= _UNDEFINED * length)
-    back, back_lost = (np.roll(each, len(flips)) for each in (direction, lost))
+    chords = vertices.pos.take(pairs[0], axis=1) - vertices.pos.take(pairs[1], axis=1)
+    squares, directions, lost = dot(chords, chords), [], []
+    for sign, receiver in ((1, pairs[1]), (-1, pairs[0])):
+        x, y = (sign * dot(axis.take(receiver, axis=1), chords) for axis in vertices.frame)
+        directions.append(np.arctan2(y, x))
+        lost.append(~vertices.framed[receiver] | (x * x + y * y <= _UNDEFINED**2 * squares))
+    direction, back = np.concatenate(directions), np.concatenate(directions[::-1])
+    flip, distance = np.concatenate([flips, flips]), np.concatenate([np.sqrt(squares)] * 2)
     turn = direction + np.pi - np.where(flip, -back, back)
-    singular = lost * RECEIVER_SINGULAR + back_lost * SENDER_SINGULAR
-    return Edges(index, length * np.exp(1j * direction), turn, flip, singular)
+    singular = (
+        np.concatenate(lost) * RECEIVER_SINGULAR + np.concatenate(lost[::-1]) * SENDER_SINGULAR
+    )
+    ends = np.concatenate([pairs, pairs[::-1]], axis=1)
+    return Edges(ends, direction, distance, turn, flip, singular)
 
 
 def _surface(
     vertices: Vertices, edges: Edges, radius: float | None, share: Array | None, like: Tensor
 ) -> Data:
-    sender, receiver = edges.ends
-    distance, count = np.abs(edges.log), len(vertices.pos)
+    (sender, receiver), distance, count = edges.ends, edges.distance, len(vertices.area)
     # The floor lets vertices without area share equally.
     area = vertices.area + 1e-12 * (vertices.area.max(initial=0) or 1)
     weight = area[sender] if share is None else area[sender] * share
-    total = sum_at(receiver, weight, count) + (0 if radius is None else area)
+    total = np.bincount(receiver, weight, count) + (0 if radius is None else area)
     scale = radius or 2 * distance.sum() / max(len(distance), 1) or 1
+    columns = {
+        "direction": edges.direction,
+        "distance": (distance / scale).clip(1e-6, 1),  # 0 would mean a node's own place
+        "turn": edges.turn - 2 * np.pi * np.floor(edges.turn / (2 * np.pi)),
+        "flip": edges.flip,
+        "weight": weight / total[receiver],
+        "singular": edges.singular,
+        "group": group_code(PlanarGroup(0, bool(edges.flip.any()))),
+    }
+    geometry = np.empty((len(sender), len(columns)), "f4" if like.dtype == torch.float32 else "f8")
+    for n, name in enumerate(SurfaceEdges._fields):
+        geometry[:, n] = columns[name]
     order = np.argsort(receiver * count + sender)
-    columns = (
-        np.angle(edges.log),
-        (distance / scale).clip(1e-6, 1),  # 0 would mean a node's own place
-        edges.turn % (2 * np.pi),
-        edges.flip,
-        weight / total[receiver],
-        edges.singular,
-    )
-    group = torch.tensor(group_code(PlanarGroup(0, bool(edges.flip.any()))))
-    geometry = SurfaceEdges(*(torch.from_numpy(column[order]) for column in columns), group)  # type: ignore[call-arg]
     return Data(
-        pos=torch.from_numpy(vertices.pos).to(like),
-        frame=torch.from_numpy(vertices.frame).to(like),
-        edge_index=torch.from_numpy(edges.ends.take(order, 1)).to(like.device),
-        edge_geom=geometry.pack(like.dtype).to(like.device),
+        pos=torch.from_numpy(vertices.pos.T.copy()).to(like),
+        frame=torch.from_numpy(vertices.frame.transpose(2, 0, 1).copy()).to(like),
+        edge_index=torch.from_numpy(edges.ends.take(order, axis=1)).to(like.device),
+        edge_geom=torch.from_numpy(geometry.take(order, axis=0)).to(like),
     )
 
 
 def _within_radius(vertices: Vertices, ring: Edges, radius: float) -> tuple[Edges, Array]:
     from . import _mesh_walks  # Numba takes a while to import
 
-    count = len(vertices.pos)
+    count = len(vertices.area)
     reached = math.pi * (_mesh_walks.OVERSHOOT * radius) ** 2 * count / (vertices.area.sum() or 1)
     check_memory(2 * count * min(reached, count), f"A radius of {radius}", "a smaller one")
     order = np.argsort(ring.ends[0], kind="stable")
     starts = np.searchsorted(ring.ends[0, order], np.arange(count + 1))
     rotation = np.exp(1j * ring.turn) * (ring.singular == 0)
+    logs = ring.distance * np.exp(1j * ring.direction)
     ends, found = _mesh_walks.unfold(
-        starts, ring.ends[1, order], ring.log[order], rotation[order], ring.flip[order], radius
+        starts, ring.ends[1, order], logs[order], rotation[order], ring.flip[order], radius
     )
     # Keep a pair both ways if either way needs it.
     wanted = (found[:, 3].real < radius) | (ends[:, 2] > 0)
@@ -131,9 +146,7 @@ def _within_radius(vertices: Vertices, ring: Edges, radius: float) -> tuple[Edge
         (agreement < _UNDEFINED) * (RECEIVER_SINGULAR + SENDER_SINGULAR),
     )
     turn = np.angle(np.where(flip, mirroring, turning))
-    return Edges(
-        ends[keep, :2].T, distance * np.exp(1j * np.angle(log)), turn, flip, singular
-    ), share
+    return Edges(ends[keep, :2].T, np.angle(log), distance, turn, flip, singular), share
 
 
 def _coarsen(
@@ -142,7 +155,7 @@ def _coarsen(
     """Keep vertices that are not neighbours, and join those whose followers are."""
     from . import _mesh_walks
 
-    count, (tails, heads) = len(vertices.pos), np.concatenate([pairs, pairs[::-1]], axis=1)
+    count, (tails, heads) = len(vertices.area), np.concatenate([pairs, pairs[::-1]], axis=1)
     order = np.argsort(tails, kind="stable")
     starts = np.searchsorted(tails[order], np.arange(count + 1))
     leader, mirrored = _mesh_walks.choose_leaders(starts, heads[order], np.tile(flips, 2)[order])
@@ -150,8 +163,8 @@ def _coarsen(
     low, high = np.sort(cluster[pairs], axis=0)
     _, first = np.unique(low * len(kept) + high, return_index=True)
     first = first[low[first] < high[first]]
-    area = sum_at(cluster, vertices.area, len(kept))
-    coarse = Vertices(vertices.pos[kept], vertices.frame[kept], vertices.framed[kept], area)
+    area = np.bincount(cluster, vertices.area, len(kept))
+    coarse = Vertices(*(each.take(kept, axis=-1) for each in vertices[:3]), area)
     coarse_flips = flips ^ mirrored[pairs[0]] ^ mirrored[pairs[1]]
     return kept, coarse, np.stack([low, high])[:, first], coarse_flips[first]
 
@@ -160,7 +173,7 @@ def read_mesh_arrays(pos: Tensor, face: Tensor) -> tuple[Array, Array]:
     """Checked positions in float64, and triangles ``[F, 3]``."""
     if pos.dim() != 2 or pos.size(1) not in (2, 3):
         raise ValueError(f"Expected 'pos' of shape [num_vertices, 3], got {list(pos.shape)}")
-    points = np.pad(pos.detach().cpu().double().numpy(), ((0, 0), (0, 3 - pos.size(1))))
+    points = torch.nn.functional.pad(pos.detach().cpu().double(), (0, 3 - pos.size(1))).numpy()
     check_mesh(points, faces := face.cpu().long().numpy())
     return points, as_triangles(faces, len(points))
 

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 from ..groups import PlanarGroup
 from .mesh import read_mesh_arrays
 from .surface_edges import singular_nodes
-from .triangles import Array, corners, lengths, sum_at
+from .triangles import Array, corners, lengths
 
 # Diffusion times, on a mesh of unit area.
 _TIMES = (0.0005, 0.002, 0.008, 0.032)
@@ -41,7 +41,7 @@ def mesh_features(surface: Data) -> Tensor:
     whole = face_areas.sum()
     if not whole > 0:
         raise ValueError("The mesh has no area")
-    area = sum_at(members, np.repeat(face_areas / (3 * whole), 3), count)
+    area = np.bincount(members, np.repeat(face_areas / (3 * whole), 3), count)
     offsets = (pos - area @ pos) / np.sqrt(whole)
     laplacian = _laplacian(triangles, angles, lengths(normals), count)
 
@@ -54,7 +54,7 @@ def mesh_features(surface: Data) -> Tensor:
     has_side = lengths(pos[sides[0]] - pos[sides[1]]) > 0
     inner = (neighbors == np.bincount(members, minlength=count)) & (neighbors > 0)
     inner[triangles[~has_side.reshape(-1, 3).all(axis=1)]] = False
-    defects = 2 * np.pi - sum_at(members, angles.ravel(), count)
+    defects = 2 * np.pi - np.bincount(members, angles.ravel(), count)
     sources = (
         np.stack([defects / (4 * np.pi), lengths(laplacian @ offsets) / 7], axis=1) * inner[:, None]
     )

@@ -15,8 +15,8 @@ def check_mesh(pos: Array, face: Array) -> None:
         raise ValueError(f"Vertex {np.isfinite(pos).all(axis=1).argmin()} is NaN or infinite")
     if face.ndim != 2 or len(face) not in (3, 4):
         raise ValueError(f"Expected 'face' of shape [3, num_faces], got {list(face.shape)}")
-    if len(bad := np.argwhere((face < 0) | (face >= vertices))):
-        corner, number = bad[0]
+    if face.size and not 0 <= face.min() <= face.max() < vertices:
+        corner, number = np.argwhere((face < 0) | (face >= vertices))[0]
         raise ValueError(
             f"Face {number} has the index {face[corner, number]}, but there are {vertices} vertices"
         )
@@ -25,11 +25,15 @@ def check_mesh(pos: Array, face: Array) -> None:
 def as_triangles(face: Array, vertices: int) -> Array:
     """``[F, 3]`` from PyG's ``[3, F]`` or from quads, without collapsed or repeated faces."""
     triangles = face.T if len(face) == 3 else face.T[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
-    low, middle, high = np.sort(triangles, axis=1).T
-    order = np.lexsort((high, low * vertices + middle))
-    repeated = np.zeros(len(order), bool)
-    repeated[order[1:]] = (np.diff(np.stack([low, middle, high])[:, order]) == 0).all(axis=0)
-    return triangles[(low < middle) & (middle < high) & ~repeated]
+    a, b, c = triangles.T
+    low, high = np.minimum(np.minimum(a, b), c), np.maximum(np.maximum(a, b), c)
+    middle = a + b + c - low - high
+    kept = (low < middle) & (middle < high)
+    # Sorting a hash is quick, and as a rule shows that no face repeats.
+    if not np.diff(np.sort((low * vertices + middle) * vertices + high)).all():
+        order = np.lexsort((high, middle, low))
+        kept[order[1:]] &= np.diff(np.stack([low, middle, high])[:, order]).any(axis=0)
+    return triangles.compress(kept, axis=0)
 
 
 class Topology(NamedTuple):
@@ -56,7 +60,7 @@ def _agree(count: int, first: Array, second: Array, opposed: Array) -> tuple[Arr
 
 def topology(triangles: Array, vertices: int) -> Topology:
     # Side k of a face leads from its corner k to the next; both are numbered 3 * face + k.
-    tails, heads = triangles.ravel(), np.roll(triangles, -1, axis=1).ravel()
+    tails, heads = triangles.ravel(), triangles.take([1, 2, 0], axis=1).ravel()
     keys = np.minimum(tails, heads) * vertices + np.maximum(tails, heads)
     order = np.argsort(keys, kind="stable")
     starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
@@ -64,6 +68,9 @@ def topology(triangles: Array, vertices: int) -> Topology:
     shared = starts[np.diff(starts, append=len(keys)) == 2]
     a, b, sides = order[shared], order[shared + 1], order[starts]
     opposed = tails[a] == tails[b]
+    pairs = np.stack(np.divmod(keys[sides], vertices))
+    if not opposed.any():
+        return Topology(pairs, np.zeros(len(sides), bool), np.ones(triangles.shape, int))
 
     def following(side: Array) -> Array:
         return side - side % 3 + (side + 1) % 3
@@ -75,19 +82,22 @@ def topology(triangles: Array, vertices: int) -> Topology:
         partners = np.r_[np.where(opposed, b, following(b)), np.where(opposed, following(b), b)]
         fan_signs, _ = _agree(len(tails), np.r_[a, following(a)], partners, np.tile(opposed, 2))
         signs = np.where(np.repeat(twisted, 3), fan_signs, signs)
-    pairs = np.stack(np.divmod(keys[sides], vertices))
     return Topology(pairs, signs[sides] != signs[following(sides)], signs.reshape(-1, 3))
-
-
-def sum_at(index: Array, values: Array, count: int) -> Array:
-    """Add the rows of ``values`` up by ``index``."""
-    if values.ndim == 1:
-        return np.bincount(index, values, count)
-    return np.stack([np.bincount(index, column, count) for column in values.T], axis=1)
 
 
 def lengths(vectors: Array) -> Array:
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+
+
+# These two take the components first, since NumPy is slow along a short last axis.
+def dot(a: Array, b: Array) -> Array:
+    return np.einsum("i...,i...->...", a, b)
+
+
+def cross(a: Array, b: Array) -> Array:
+    return np.array(
+        [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
+    )
 
 
 class Corners(NamedTuple):
@@ -99,13 +109,12 @@ class Corners(NamedTuple):
 
 
 def corners(pos: Array, triangles: Array) -> Corners:
-    points = pos.take(triangles, 0)
-    sides = np.roll(points, -1, axis=1) - points
-    cross = np.cross(sides[:, 0], sides[:, 1])
-    doubled = lengths(cross)
-    cosines = -np.einsum("fki,fki->fk", sides, np.roll(sides, 1, axis=1))
+    a, b, c = (pos.T.take(corner, axis=1) for corner in triangles.T)
+    sides = b - a, c - b, a - c
+    normals = cross(sides[0], sides[1])
+    squares = dot(normals, normals)
+    doubled, cosines = np.sqrt(squares), [-dot(sides[k], sides[k - 1]) for k in range(3)]
     # A sliver has a wide angle and no direction to speak of.
-    floor = 1e-3 * np.einsum("fki,fki->f", sides, sides) + 1e-300
-    size = np.hypot(doubled, floor)
-    normals = cross / size[:, None] * (doubled / size)[:, None]
-    return Corners(np.arctan2(doubled[:, None], cosines), normals, doubled / 2)
+    floor = 1e-3 * sum(dot(side, side) for side in sides)
+    normals *= doubled / (squares + floor**2 + 1e-300)
+    return Corners(np.arctan2(doubled, cosines).T, normals.T, doubled / 2)

@@ -20,7 +20,7 @@ class Loops(Protocol):
     def forward(self, *tensors: Any) -> Sequence[Tensor]:
         """As the definition, perhaps with further results for ``backward``."""
 
-    def backward(self, gradient: Tensor, *tensors_and_results: Any) -> Sequence[Tensor]:
+    def backward(self, gradient: Tensor, *tensors_and_results: Any) -> Sequence[Tensor | None]:
         """The gradient of each tensor."""
 
 
@@ -29,7 +29,11 @@ def has_shortcut(x: Tensor) -> bool:
 
 
 def shortcut(loops: Loops, definition: Definition, *tensors: Tensor) -> Sequence[Tensor]:
-    """``definition(*tensors)``, by ``loops``. The tensors must have :func:`has_shortcut`."""
+    """``definition(*tensors)``, by ``loops`` if they can take the tensors."""
+    first = tensors[0]
+    alike = all(each.is_cpu and each.dtype == first.dtype for each in tensors)
+    if not (alike and has_shortcut(first) and is_eager(*tensors)):
+        return definition(*tensors)
     return _Shortcut.apply(loops, definition, *tensors)
 
 

@@ -89,7 +89,8 @@ class PermutationConv(FusedMessagePassing):
         if senders.size(-1) != (width := self._form.operands[0].width):
             raise ValueError(f"Expected features of width {width}, got {list(senders.shape)}")
         given = [each for each in (edge_geom, edge_attr) if each is not None]
-        features = torch.column_stack(given).to(senders.dtype) if given else None
+        features = torch.column_stack(given) if given[1:] else next(iter(given), None)
+        features = None if features is None else features.to(senders.dtype)
         features = check_edge_attr(features, self.edge_dim, edge_index.size(1))
         out = self.neighbors(self.gather(senders, edge_index, count, features=features))
         if (own := self.own_features(x, count)) is not None:
@@ -118,11 +119,12 @@ class PermutationConv(FusedMessagePassing):
             return contract(self._form, [x, None], edge_index, receivers=receivers)
         from ..kernels.cpu.rectified import RectifiedSum  # Numba takes a while to import
 
-        def definition(x: Tensor, terms: Tensor) -> list[Tensor]:
-            return [add_up((x.index_select(0, sender) + terms).relu())]
+        def definition(x: Tensor, features: Tensor, weight: Tensor) -> list[Tensor]:
+            return [add_up((x.index_select(0, sender) + features @ weight).relu())]
 
-        loops = RectifiedSum(edge_index, receivers)
-        return shortcut(loops, definition, x, self.edge(features).to(x.dtype))[0]
+        assert features is not None
+        loops = RectifiedSum(edge_index, receivers, features.requires_grad)
+        return shortcut(loops, definition, x + self.edge.bias, features, self.edge.weight.T)[0]
 
 
 @torch.no_grad()

@@ -35,10 +35,10 @@ def test_pooling_in_any_gauge_equals_message(group, batch):
 
 @pytest.mark.parametrize("edges", [0, 40, 50_000])
 def test_graphs_equal_message(edges):
-    x, edge_index = torch.randn(2, 30, 7, requires_grad=True), torch.randint(28, (2, edges))
+    x, edge_index = torch.randn(2, 30, 21, requires_grad=True), torch.randint(28, (2, edges))
     features = torch.randn(edges, 2, requires_grad=edges > 0)
-    assert_paths_agree(nn.PermutationConv(7, 3, "max"), x, edge_index)
-    assert_paths_agree(nn.PermutationConv(7, 3, "mean", edge_dim=2), x[0], edge_index, features)
+    assert_paths_agree(nn.PermutationConv(21, 3, "max"), x, edge_index)
+    assert_paths_agree(nn.PermutationConv(21, 3, "mean", edge_dim=2), x[0], edge_index, features)
 
 
 def test_ties_share_the_gradient_and_nan_spreads():

@@ -1,53 +1,82 @@
-"""The sum of ``relu(x[sender] + term[edge])`` at each receiver."""
+"""The sum of ``relu(x[sender] + features[edge] @ weight)`` at each receiver."""
 
 from typing import NamedTuple
 
 from torch import Tensor
 
+from ..calculus import total
+from .code import Lanes, Value
 from .frame import Frame
-from .loops import over_edges
+from .loops import edge_chunks, over_edges
+from .machine import round_up
 from .memory import allocate
+
+_PADDING = 16
 
 
 class RectifiedSum(NamedTuple):
-    """Loops for :func:`~pyg_gauge.kernels.shortcut.shortcut`, on ``x`` and the terms, in 2D."""
+    """Loops for :func:`~pyg_gauge.kernels.shortcut.shortcut`, on those three matrices."""
 
     edge_index: Tensor
     receivers: int
+    learns_features: bool
 
-    def forward(self, x: Tensor, terms: Tensor) -> list[Tensor]:
-        out = allocate((self.receivers, x.size(-1)), x.dtype)
-        over_edges(_add_up, self.edge_index, 1, self.receivers, x, terms, out)
-        return [out]
+    def forward(self, x: Tensor, features: Tensor, weight: Tensor) -> list[Tensor]:
+        tensors = x, features, weight, allocate((self.receivers, x.size(1)), x.dtype)
+        over_edges(_add_up, self.edge_index, 1, self.receivers, *tensors, options=(len(weight),))
+        return [tensors[-1]]
 
-    def backward(self, gradient: Tensor, x: Tensor, terms: Tensor) -> list[Tensor]:
-        results = [allocate(each.shape, x.dtype) for each in (x, terms)]
-        over_edges(_hand_back, self.edge_index, 0, self.receivers, x, terms, gradient, *results)
-        return results
-
-
-def _add_up(frame: Frame, width: int) -> None:
-    code, (x, terms, out), total = frame.code, frame.inputs, frame.scratch(width)
-    with frame.rows() as row:
-        code.clear(total, width)
-        with frame.edges(row) as (edge, sender), code.over_channels(width) as step:
-            value = step.read(x + sender * width) + step.read(terms + edge * width)
-            zero = step.constant(0)
-            step.store(total, step.load(total) + value.compare("<=", zero).select(zero, value))
-        with code.over_channels(width) as step:
-            step.write(out + row * width, step.load(total))
+    def backward(
+        self, gradient: Tensor, x: Tensor, features: Tensor, weight: Tensor
+    ) -> list[Tensor | None]:
+        by_x, by_features = allocate(x.shape, x.dtype), allocate(features.shape, x.dtype)
+        # Rows are padded, since a load has to wait for a masked store.
+        chunks, padded = edge_chunks(x, self.edge_index, len(x)), round_up(x.size(1), _PADDING)
+        sums = x.new_zeros(chunks, len(weight), padded)
+        tensors = x, features, weight, gradient, by_x, by_features, sums
+        options = len(weight), self.learns_features
+        over_edges(_hand_back, self.edge_index, 0, self.receivers, *tensors, options=options)
+        return [by_x, by_features if self.learns_features else None, sums.sum(0)[:, : x.size(1)]]
 
 
-def _hand_back(frame: Frame, width: int) -> None:
-    code, total = frame.code, frame.scratch(width)
-    x, terms, gradient, by_x, by_terms = frame.inputs
-    with frame.rows() as row:
-        code.clear(total, width)
-        with frame.edges(row) as (edge, receiver), code.over_channels(width) as step:
-            value = step.read(x + row * width) + step.read(terms + edge * width)
-            zero = step.constant(0)
-            passed = value.compare("<=", zero).select(zero, step.read(gradient + receiver * width))
-            step.write(by_terms + edge * width, passed)
-            step.store(total, step.load(total) + passed)
-        with code.over_channels(width) as step:
-            step.write(by_x + row * width, step.load(total))
+def _message(
+    frame: Frame, step: Lanes, count: int, sender: Value, edge: Value
+) -> tuple[Value, Value]:
+    """The message before its activation, and whether that makes it zero."""
+    (x, features, weight), width = frame.inputs[:3], step.channels
+    terms = (
+        (features + edge * count + k).load().splat(step.count) * step.read(weight + k * width)
+        for k in range(count)
+    )
+    value = total([step.read(x + sender * width), *terms])
+    return value, value.compare("<=", step.constant(0))
+
+
+def _add_up(frame: Frame, width: int, count: int) -> None:
+    code = frame.code
+    with frame.rows() as row, code.over_channels(width) as step:
+        (running := code.local(code.real, step.count)).store(zero := step.constant(0))
+        with frame.edges(row) as (edge, sender):
+            value, cut = _message(frame, step, count, sender, edge)
+            running.store(running.load(step.count) + cut.select(zero, value))
+        step.write(frame.inputs[3] + row * width, running.load(step.count))
+
+
+def _hand_back(frame: Frame, width: int, count: int, learns_features: bool) -> None:
+    code, (_, features, weight, gradient, by_x, by_features, sums) = frame.code, frame.inputs
+    with frame.rows() as row, code.over_channels(width) as step:
+        (running := code.local(code.real, step.count)).store(zero := step.constant(0))
+        is_first = step.start.compare("==", code.integer(0))
+        with frame.edges(row) as (edge, receiver):
+            _, cut = _message(frame, step, count, row, edge)
+            passed = cut.select(zero, step.read(gradient + receiver * width))
+            running.store(running.load(step.count) + passed)
+            for k in range(count):
+                place = sums + (frame.chunk * count + k) * round_up(width, _PADDING)
+                feature = (features + edge * count + k).load().splat(step.count)
+                step.store(place, step.load(place) + feature * passed)
+                if learns_features:
+                    place = by_features + edge * count + k
+                    share = (passed * step.read(weight + k * width)).sum_lanes()
+                    place.store(is_first.select(share, place.load() + share))
+        step.write(by_x + row * width, running.load(step.count))
