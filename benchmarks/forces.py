@@ -18,6 +18,7 @@ parser.add_argument("train", type=Path, help="extended XYZ with 'energy' and 'fo
 parser.add_argument("--mace", required=True, metavar="MACE_RUN_TRAIN")
 parser.add_argument("--irreps", default="32x0e+32x1o", help="MACE's hidden type")
 parser.add_argument("--batch-sizes", type=int, nargs="+", default=[5, 32])
+parser.add_argument("--rounds", type=int, default=3, help="in which the two take turns")
 options = parser.parse_args()
 
 
@@ -52,10 +53,10 @@ def mace(folder, batch_size):
 
 print(describe_machine())
 print_header("Batch", "MACE, parameters", "Frames/s", "Ours, parameters", "Frames/s", "Ratio")
-for size in options.batch_sizes:
+for size in options.batch_sizes * options.rounds:
     with tempfile.TemporaryDirectory() as folder:
         parameters, speed = mace(Path(folder), size)
-        arguments = ["atoms", str(options.train), "--minutes=0.25", f"--batch-size={size}"]
+        arguments = ["atoms", str(options.train), "--minutes=0.4", f"--batch-size={size}"]
         (ours,) = train_all({Path(folder) / "ours": arguments})
     rate = ours["samples_per_second"]
     print_row(size, f"{parameters:,}", speed, f"{ours['parameters']:,}", rate, rate / speed)

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from .backends import backend_for
 from .checks import check_arguments
 from .forms import Form
+from .memo import is_constant
 from .registry import find, spell_out
 
 _library = torch.library.Library("pyg_gauge", "DEF")
@@ -44,7 +45,8 @@ def contract(
     rows = first.shape[:-1] if receivers is None else (*first.shape[:-2], receivers)
     # The op reads nothing but the shape of the operand that it differentiates by.
     shape = first.new_empty(()).expand(*rows, form.operands[missing].width)
-    tensors = [shape if operand is None else operand for operand in operands]
+    # Copied once here, a strided operand is not copied again for each derivative.
+    tensors = [shape if operand is None else operand.contiguous() for operand in operands]
     key = spell_out(form.key) if torch.compiler.is_exporting() else form.key
     return _partials(key, (missing,), edge_index, lookup, tensors)[0]
 
@@ -75,7 +77,10 @@ def _is_needed(node: Any) -> bool:
 
 
 def _add(first: Tensor | None, second: Tensor) -> Tensor:
-    return second if first is None else first + second
+    """Both are fresh results of the op."""
+    if first is None:
+        return second
+    return first.add_(second) if is_constant(first, second) else first + second
 
 
 class _Partials(torch.autograd.Function):
