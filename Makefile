@@ -14,8 +14,9 @@ install: .venv/.installed
 install-scatter: install
 	$(BIN)/pip install --quiet --no-build-isolation torch-scatter torch-cluster
 
+# Each process keeps its threads, so idle ones must sleep and not spin.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

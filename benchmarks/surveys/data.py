@@ -1,6 +1,7 @@
 """Geometry, transforms, file readers and data sets."""
 
 import importlib.util
+import tarfile
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -141,6 +142,21 @@ def meshes(setting, folder):
         trimesh.Trimesh(mesh.pos, mesh.face.T).export(path := folder / f"a.{kind}")
         reads = partial(trimesh.load_mesh, path), partial(datasets.read_mesh, path)
         yield f"`read_mesh`, {kind.upper()}", "trimesh", partial(list, reads)
+
+    count = (1, 30, 300)[setting.size]
+    paths = [folder / f"shapes/ball/train/{n}.obj" for n in range(count)]
+    write_meshes(paths)
+    with tarfile.open(folder / "shapes.tar.gz", "w:gz") as archive:
+        archive.add(folder / "shapes", "shapes")
+    for kind, name in ((datasets.MeshFolder, "shapes"), (datasets.SHREC11, "shapes.tar.gz")):
+        reads = lambda: list(map(trimesh.load_mesh, paths)), partial(kind, folder / name)
+        yield row(f"`{kind.__name__}`", "trimesh", *reads)
+
+
+def write_meshes(paths):
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        trimesh.creation.icosphere(2).export(path)
 
 
 def series(setting, folder):

@@ -133,7 +133,14 @@ def readout(layer, hidden, x, batch):
         out = scatter(linear(x), batch)
         return out @ layer.to_cartesian.value if isinstance(layer, nn.TensorReadout) else out
 
-    return case(layer, "e3nn and `scatter`", peer, x, batch, parameters=[linear.weight])
+    return case(
+        layer,
+        "e3nn and `scatter`",
+        peer,
+        x,
+        batch,
+        parameters=[p for p in linear.parameters() if p.numel()],
+    )
 
 
 def sparse_product(layer):

@@ -164,7 +164,7 @@ def _coarsen(
     _, first = np.unique(low * len(kept) + high, return_index=True)
     first = first[low[first] < high[first]]
     area = np.bincount(cluster, vertices.area, len(kept))
-    coarse = Vertices(*(each.take(kept, axis=-1) for each in vertices[:3]), area)
+    coarse = Vertices(vertices.pos[:, kept], vertices.frame[..., kept], vertices.framed[kept], area)
     coarse_flips = flips ^ mirrored[pairs[0]] ^ mirrored[pairs[1]]
     return kept, coarse, np.stack([low, high])[:, first], coarse_flips[first]
 

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from .group import Group, Irrep, Representation
 
+MAX_DEGREE = 40
+
 
 @dataclass(frozen=True, repr=False)
 class O3(Group):
@@ -27,6 +29,8 @@ class O3(Group):
 
 def coupling(l1: int, l2: int, l3: int) -> Tensor:
     """Wigner's 3j symbols ``[2 l1 + 1, 2 l2 + 1, 2 l3 + 1]`` in float64, with norm 1."""
+    if max(l1, l2, l3) > MAX_DEGREE:
+        raise ValueError(f"Fields couple up to l = {MAX_DEGREE}, got {max(l1, l2, l3)}")
     symbols = o3.wigner_3j(l1, l2, l3, dtype=torch.float64, device="cpu")
     return symbols * (symbols.abs() > 1e-12)
 

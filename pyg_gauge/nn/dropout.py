@@ -1,13 +1,15 @@
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..groups import Group, field_type
+from ..groups import FieldType, Group, field_type
 from ..kernels.memo import is_eager
 from .field_product import FieldProduct
 
 _SMALL = 50_000  # elements that torch scales in less time than a kernel takes to start
+_owners = lru_cache(FieldType.component_fields)
 
 
 class Dropout(torch.nn.Module):
@@ -19,15 +21,12 @@ class Dropout(torch.nn.Module):
         p: The chance that a field is dropped.
     """
 
-    owner: Tensor
-
     def __init__(self, fields: Any, group: Group | str | None = None, p: float = 0.5) -> None:
         super().__init__()
         if not 0 <= p <= 1:
             raise ValueError(f"'p' must be from 0 to 1, got {p}")
         self.fields, self.p = field_type(fields, group), p
         self.product = FieldProduct(self.fields)
-        self.register_buffer("owner", self.fields.component_fields(), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         self.fields.check(x)
@@ -38,7 +37,7 @@ class Dropout(torch.nn.Module):
         if self.fields.num_fields == self.fields.dim:
             return x * kept
         if x.is_cpu and is_eager(x) and x.numel() < _SMALL:
-            return x * kept.gather(-1, self.owner.expand_as(x))
+            return x * kept.gather(-1, _owners(self.fields).expand_as(x))
         return self.product.scale(x, kept)
 
     def extra_repr(self) -> str:

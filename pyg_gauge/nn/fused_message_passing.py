@@ -28,7 +28,8 @@ class FusedMessagePassing(MessagePassing):
             a subclass needs to see messages. It can be changed later, as ``conv.path``.
         aggr: ``"sum"`` or ``"mean"``; others do not commute with rotations.
         torch_scatter: Whether the ``message()`` path aggregates on torch-scatter's kernels; by
-            default it does where that is installed.
+            default it does where that is installed, except for a CPU layer that merely lacks a
+            kernel.
     """
 
     rotates = True
@@ -65,6 +66,9 @@ class FusedMessagePassing(MessagePassing):
                 return True
         return False
 
+    def _is_watched(self) -> bool:
+        return bool(self._overrides or self.explain or any(getattr(self, h) for h in _HOOKS))
+
     def active_path(self, x: Tensor | None = None) -> Literal["fused", "message"]:
         """The path that a call takes; give ``x`` to account for its device and dtype."""
         if self.path not in ("auto", "fused", "message"):
@@ -73,7 +77,7 @@ class FusedMessagePassing(MessagePassing):
             if self.path == "fused":
                 raise ValueError(f"{reason}. Use path='auto'.")
             return "message"
-        watched = self._overrides or self.explain or any(getattr(self, h) for h in _HOOKS)
+        watched = self._is_watched()
         if self.path == "fused" and watched:
             raise ValueError(
                 "path='fused' would skip a hook, explain mode or an overridden message(). "
@@ -112,7 +116,10 @@ class FusedMessagePassing(MessagePassing):
     def aggregate(
         self, inputs: Tensor, index: Tensor, ptr: OptTensor = None, dim_size: Any = None
     ) -> Tensor:
-        wanted = _scatter.INSTALLED if self.torch_scatter is None else self.torch_scatter
+        wanted = self.torch_scatter
+        if wanted is None:  # on the CPU, torch's own is twice as fast
+            chosen = self.path == "message" or self._is_watched()
+            wanted = _scatter.INSTALLED and (chosen or not inputs.is_cpu)
         # Compilers and function transforms cannot see into its ops.
         traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
         if (
@@ -123,6 +130,8 @@ class FusedMessagePassing(MessagePassing):
             and dim_size
         ):
             return _scatter.aggregate(inputs, index, dim_size, str(self.aggr))
+        if self.aggr in ("max", "min") and dim_size is not None:
+            return _extremes(inputs, index, dim_size, f"a{self.aggr}")
         return super().aggregate(inputs, index, ptr, dim_size)
 
     def resolve(self, x: Features, edge_index: Any, size: Size) -> tuple[Tensor, Tensor, int]:
@@ -165,6 +174,14 @@ class FusedMessagePassing(MessagePassing):
         if self.aggr == "mean":
             out = out / degree(edge_index[1], receivers, out.dtype).clamp(min=1)[:, None]
         return out
+
+
+def _extremes(messages: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
+    """PyG's starts from zeros, and torch then gives those a share of the gradient of a zero."""
+    start = messages.new_full((*messages.shape[:-2], size, messages.size(-1)), torch.nan)
+    places = index[:, None].expand_as(messages)
+    out = start.scatter_reduce(-2, places, messages, reduce, include_self=False)
+    return out.masked_fill(degree(index, size)[:, None] == 0, 0)
 
 
 def check_edge_attr(edge_attr: Tensor | None, edge_dim: int | None, edges: int) -> Tensor | None:

@@ -1,3 +1,4 @@
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch_geometric.utils import scatter
 from ..groups import Group, field_type, planar_group
 from ..kernels import EdgeProduct, Index, Operand, Path, Slot, Term, contract
 from ..kernels.memo import derived
+from ..kernels.shortcut import has_shortcut
 from ._layout import segments
 from ._surface import read_edges
 from .fused_message_passing import Features, FusedMessagePassing
@@ -55,8 +57,6 @@ class GaugePool(FusedMessagePassing):
             sum(i.dim**2 for i in self._irreps[:n]) for n in range(len(self._irreps) + 1)
         ]
         self._form = self._describe()
-        moves = aggr == "max" and self.group.rotations and self.fields.dim > self.fields.num_fields
-        self._matrices = self._list_matrices() if moves else None
 
     def forward(
         self,
@@ -90,7 +90,7 @@ class GaugePool(FusedMessagePassing):
             matrices = self.group.irrep_matrices(irrep, *edges.transporter(self.group)).flatten(1)
             entries.append(matrices * (edges.singular == 0)[:, None] if irrep.degree else matrices)
         if self.aggr == "max":
-            if self._matrices is None:
+            if not self.group.rotations or self.fields.dim == self.fields.num_fields:
                 return torch.cat(entries, dim=1), None
             element = self.group.number(edges.turn, edges.flip)
             return torch.cat(entries, dim=1), element + self.group.order * (edges.singular > 0)
@@ -101,7 +101,8 @@ class GaugePool(FusedMessagePassing):
         )
         return torch.cat(entries, dim=1) * share[:, None], None
 
-    def _list_matrices(self) -> list[np.ndarray]:
+    @cached_property
+    def _matrices(self) -> list[np.ndarray]:
         """The sparse matrix of each element on a whole row, and then of each at a corner."""
         blocks = []
         for count, field in self.fields.runs:
@@ -130,7 +131,7 @@ class GaugePool(FusedMessagePassing):
         if self.aggr != "max":
             return contract(self._form, [x, None, transport], edge_index, receivers=receivers)
         moves = []
-        if kinds is not None and self._matrices is not None:
+        if kinds is not None and has_shortcut(x):
             *places, values = map(torch.from_numpy, self._matrices)
             moves = [kinds.contiguous(), *places, values.to(x.dtype)]
         return self.fused_maximum(x, edge_index, receivers, *moves, transport=transport)

@@ -6,9 +6,12 @@ from torch import Tensor
 
 from ..groups import Group, field_type
 from ..kernels import Block, Link, Mixing, Slot, contract
+from ..kernels.shortcut import has_shortcut
 from ._layout import segments
 from ._weights import matrices_by_output, reset_blocks
 from .scalar_bias import ScalarBias
+
+_SMALL = 2_000_000  # a product that torch finishes in less time than a kernel takes to start
 
 
 class Linear(torch.nn.Module):
@@ -23,6 +26,8 @@ class Linear(torch.nn.Module):
     Shapes:
         ``[..., in_fields.dim]`` to ``[..., out_fields.dim]``
     """
+
+    _scalars = 0  # if the map is one matrix on the input's first columns, how many those are
 
     def __init__(
         self, in_fields: Any, out_fields: Any, group: Group | str | None = None, bias: bool = True
@@ -51,6 +56,9 @@ class Linear(torch.nn.Module):
         self._mixing = Mixing.between(*sides, tuple(blocks), tuple(links))
         self.weight = torch.nn.Parameter(torch.empty(self._mixing.operands[2].width))
         self.bias = ScalarBias.where_possible(self.out_fields, bias)
+        runs = self.in_fields.runs[:1] + self.out_fields.runs
+        if len(blocks) == 1 and all(field.is_trivial for _, field in runs):
+            self._scalars = blocks[0].rows
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -64,8 +72,12 @@ class Linear(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         self.in_fields.check(x)
-        out = contract(self._mixing, [x, None, self.weight])
-        return out if self.bias is None else out.add_(self.bias())
+        plain = self._scalars and has_shortcut(x) and not torch.is_autocast_enabled("cpu")
+        if plain and x.numel() * self.out_fields.dim < _SMALL:
+            out = x[..., : self._scalars] @ self.weight.view(self._scalars, -1)
+        else:
+            out = contract(self._mixing, [x, None, self.weight])
+        return out if self.bias is None else self.bias.add_to(out)
 
     def extra_repr(self) -> str:
         return f"{self.in_fields} -> {self.out_fields}"

@@ -21,6 +21,7 @@ from .constant import Constant
 
 class _Resampler(torch.nn.Module):
     index: Tensor
+    _is_covered = False
 
     def __init__(
         self, sphere: Data | int, lat: Any, lon: Any, fields: Any = None, min_valid: float = 0.5
@@ -74,12 +75,15 @@ class _Resampler(torch.nn.Module):
         return (total / share.masked_fill(empty, 1)).masked_fill(empty, torch.nan)
 
     def _sum(self, x: Tensor) -> Tensor:
-        if (width := x.size(-1)) not in self._forms:
-            if torch.compiler.is_compiling():  # which cannot build a form
-                return self._sum(x.mT.unsqueeze(-1)).squeeze(-1).mT
-            self._forms[width] = row_sum(width, weighted=True)
+        width = x.size(-1)
+        forms = [form for form in self._forms.values() if form.operands[0].width == width]
+        if not forms and torch.compiler.is_compiling():  # which cannot build one
+            return self._sum(x.mT.unsqueeze(-1)).squeeze(-1).mT
+        if not forms:
+            forms.append(row_sum(width, weighted=True))
+            self._forms[width] = forms[0]
         operands = x, None, self.weights.like(x)
-        return contract(self._forms[width], operands, self.index, receivers=self.targets)
+        return contract(forms[0], operands, self.index, receivers=self.targets)
 
     def _resample(self, x: Tensor, to_sphere: bool) -> Tensor:
         """Vectors are averaged in 3D, where nothing is special about a pole or a corner."""

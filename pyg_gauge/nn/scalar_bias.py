@@ -3,12 +3,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..groups import FieldType
+from ..kernels.memo import is_eager
 
 
 class ScalarBias(torch.nn.Module):
     """One learned constant for each scalar or regular field; no other field may have one."""
 
     source: Tensor
+    _padding: int | None = None
 
     def __init__(self, fields: FieldType) -> None:
         super().__init__()
@@ -17,10 +19,9 @@ class ScalarBias(torch.nn.Module):
         self.register_buffer("source", source, persistent=False)
         self.weight = torch.nn.Parameter(torch.zeros(int(biased.sum())))
         # As a rule, scalars come first and nothing else has a bias.
-        leads = (
-            source.count_nonzero() == len(self.weight) == source[: len(self.weight)].count_nonzero()
-        )
-        self._padding = len(source) - len(self.weight) if leads else None
+        count = len(self.weight)
+        if source.count_nonzero() == count == source[:count].count_nonzero():
+            self._padding = len(source) - count
 
     @classmethod
     def where_possible(cls, fields: FieldType, wanted: bool) -> "ScalarBias | None":
@@ -29,6 +30,10 @@ class ScalarBias(torch.nn.Module):
 
     def reset_parameters(self) -> None:
         torch.nn.init.zeros_(self.weight)
+
+    def add_to(self, fresh: Tensor) -> Tensor:
+        """In place where that is safe, so ``fresh`` must be nobody else's."""
+        return fresh.add_(self()) if is_eager(fresh) else fresh + self()
 
     def forward(self) -> Tensor:
         """The bias of each component, ``[fields.dim]``."""

@@ -97,7 +97,7 @@ class SurfaceConv(FusedMessagePassing):
         if own is not None and own_code is not None:
             self.in_fields.check(own)
             out = out + self._apply_kernel(own, own_code, rings=1)
-        return out if self.bias is None else out.add_(self.bias())
+        return out if self.bias is None else self.bias.add_to(out)
 
     def _own_code(self, edge_index: Tensor, edge_geom: Tensor, count: int, square: bool) -> Tensor:
         ends = edge_index if self.flow == "source_to_target" else edge_index.flip(0)

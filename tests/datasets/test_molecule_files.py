@@ -131,6 +131,15 @@ def test_what_is_missing_is_built_and_noted(read):
         assert record.data.pos[:, 2].std() > 0.1
 
 
+def test_a_geometry_does_not_depend_on_the_thread_count():
+    before, found = torch.get_num_threads(), []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        found.append(next(read_molecules("CCCC(O)CC=O")).data.pos)
+    torch.set_num_threads(before)
+    assert torch.equal(*found)
+
+
 @pytest.mark.parametrize("smiles", ["CCO", "c1ccccc1", "C=O", "O", "CC#N"])
 def test_hydrogens_are_not_guessed_without_bonds(read, smiles):
     heavy = Chem.RemoveHs(embedded(smiles))

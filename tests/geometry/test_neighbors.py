@@ -93,3 +93,26 @@ def test_more_edges_than_memory_holds_are_refused():
         find_neighbors(torch.rand(1_000_000, 3), 5.0)
     with pytest.raises(ValueError, match=r"needs about .* GB"):
         find_neighbors(torch.rand(500_000, 3), 45.0, cell=torch.eye(3)[None])
+
+
+def test_clusters_at_the_corners_of_bins_overflow_no_list():
+    """Few pairs share a bin here, so the first guess of the number of edges is short."""
+    corners = torch.cartesian_prod(*[torch.tensor([-0.1, 0.1])] * 3)
+    pos = (corners + 5 * torch.arange(150.0)[:, None, None]).flatten(0, 1).double()
+    assert rows(radius_graph(pos, 1.0).T) == brute_force(pos, 1.0, torch.zeros(len(pos)))
+
+
+@pytest.mark.parametrize("cells", [0, 1, 3])
+def test_edge_vectors_are_the_same_with_and_without_gradients(cells):
+    pos, edge_index, shift = (
+        torch.randn(9, 3),
+        torch.randint(9, (2, 60_000)),
+        torch.randn(60_000, 3),
+    )
+    rest = shift, torch.randn(cells, 3, 3) if cells else None, torch.arange(9) % 3
+    followed = edge_vectors(pos.clone().requires_grad_(), edge_index, *rest)
+    assert_close(edge_vectors(pos, edge_index, *rest), followed)
+    for bad in (-1, 9):
+        edge_index[1, 5] = bad
+        with pytest.raises((IndexError, RuntimeError), match="out of range"):
+            edge_vectors(pos, edge_index, *rest)

@@ -111,8 +111,9 @@ def test_second_derivatives(layer):
     assert torch.autograd.gradgradcheck(module, (x.requires_grad_(),), eps=1e-7)
 
 
-def test_dropout_drops_whole_fields():
-    out = nn.Dropout("vector", "C6", p=0.25)(torch.ones(4000, 2))
+@pytest.mark.parametrize("rows", [4000, 40_000])
+def test_dropout_drops_whole_fields(rows):
+    out = nn.Dropout("vector", "C6", p=0.25)(torch.ones(rows, 2))
     assert torch.equal(out[:, 0], out[:, 1])
     assert (out == 0).double().mean() == pytest.approx(0.25, abs=0.03)
     assert out.max() == pytest.approx(4 / 3)

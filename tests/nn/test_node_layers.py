@@ -28,6 +28,14 @@ def test_linear_equals_e3nn():
     assert_close(layer(x[0, 0]), peer(x[0, 0]))
 
 
+@pytest.mark.parametrize("rows", [5, 100_000])
+def test_linear_on_the_leading_scalars(rows):
+    layer, x = nn.Linear("4x0e+2x1o", "3x0e"), torch.randn(rows, 10, requires_grad=True)
+    out, expected = layer(x), x[:, :4] @ layer.weight.view(4, 3)
+    assert_close(out, expected)
+    assert_close(*(torch.autograd.grad(each.sin().sum(), x) for each in (out, expected)))
+
+
 def test_linear_refuses_unreachable_irreps():
     with pytest.raises(ValueError, match="to 1e"):
         nn.Linear("3x0e+2x1o", "0e+1e")

@@ -22,7 +22,8 @@ def compare(layer, arguments):
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_message_path_runs_on_its_kernels(name):
-    assert compare(*build(name, dtype=torch.float64)) == {"segment_sum_csr", "gather_csr"}
+    expected = {"segment_sum_csr", "gather_csr", *["scatter_max"] * name.endswith("max")}
+    assert compare(*build(name, dtype=torch.float64)) == expected
 
 
 @pytest.mark.parametrize("aggr", ["max", "min"])
@@ -30,6 +31,12 @@ def test_extremes_with_ties_and_isolated_nodes(aggr):
     x = torch.randint(1, 4, (2, 9, 3)).double().requires_grad_()
     arguments = x, torch.randint(7, (2, 30))
     assert f"scatter_{aggr}" in compare(nn.PermutationConv(3, 2, aggr).double(), arguments)
+
+
+def test_a_layer_without_a_kernel_takes_the_quicker_way():
+    with torch.profiler.profile() as profile:
+        nn.PermutationConv(3, 2, "min")(torch.randn(4, 3), torch.randint(4, (2, 9)))
+    assert not [each for each in profile.events() if "torch_scatter" in each.name]
 
 
 def test_a_receiver_out_of_range_is_named():

@@ -41,6 +41,14 @@ def test_graphs_equal_message(edges):
     assert_paths_agree(nn.PermutationConv(21, 3, "mean", edge_dim=2), x[0], edge_index, features)
 
 
+@pytest.mark.parametrize("path", ["fused", "message"])
+def test_a_maximum_of_zero_passes_on_its_whole_gradient(path):
+    conv = nn.PermutationConv(1, 1, "max", path=path, torch_scatter=False)
+    x = torch.zeros(2, 1, requires_grad=True)
+    out = conv.gather(x, torch.tensor([[0], [0]]), 2, features=None)
+    assert (out.tolist(), torch.autograd.grad(out.sum(), x)[0].tolist()) == ([[0], [0]], [[1], [0]])
+
+
 def test_ties_share_the_gradient_and_nan_spreads():
     conv = nn.PermutationConv(4, 1, "max")
     x = torch.tensor([[1, 0, torch.nan, -torch.inf], [1, -2, 5, -torch.inf]], requires_grad=True)

@@ -88,6 +88,24 @@ def test_edge_basis_is_the_same_with_and_without_gradients(lmax):
     assert_close(basis(vectors)[:3], basis(vectors.clone().requires_grad_())[:3])
 
 
+def test_edge_basis_has_finite_second_derivatives_at_zero():
+    vectors = torch.zeros(1, 3, requires_grad=True)
+    harmonics, _, spline, _ = nn.EdgeBasis(3, 5.0, 8)(vectors)
+    (first,) = torch.autograd.grad(harmonics.sum() + spline[0, 0], vectors, create_graph=True)
+    assert torch.autograd.grad(first.sum(), vectors)[0].isfinite().all()
+
+
+def test_the_first_layer_of_a_class_does_not_fix_the_path():
+    class Own(nn.TensorProductConv):
+        def fused_aggregate(self, *arguments, **edge):
+            return 2 * super().fused_aggregate(*arguments, **edge)
+
+    first, second = Own("4x0e", "2x1o", path="message").double(), Own("4x0e", "2x1o").double()
+    second.load_state_dict(first.state_dict())
+    arguments = sample(first)
+    assert_close(second(*arguments), 2 * first(*arguments))
+
+
 def test_fades_with_two_derivatives_at_the_cutoff(conv):
     x, edge_index = torch.randn(2, 13).double(), torch.tensor([[0], [1]])
     for gap, bounds in [(1e-7, (1e-15, 1e-10, 1e-4)), (-1.0, (0, 0, 0))]:
@@ -184,5 +202,9 @@ def test_bad_input_is_named(conv, path):
 def test_impossible_layers_are_refused():
     with pytest.raises(ValueError, match="gives 1e"):
         nn.TensorProductConv("4x0e", "2x0e+2x1e")
+    with pytest.raises(ValueError, match="'lmax' must be from 0 to 11"):
+        nn.TensorProductConv("4x0e", "1x12e", lmax=12)
+    with pytest.raises(ValueError, match="up to l = 40"):
+        nn.TensorProductConv("1x1000e", "1x1000e")
     with pytest.raises(ValueError, match="not equivariant"):
         nn.TensorProductConv("4x0e", "2x1o", aggr="max")

@@ -50,3 +50,12 @@ def test_a_batch_from_workers_equals_each_graph_alone(domain):
     batches = list(DataLoader(Graphs(), 2, num_workers=2, timeout=120))
     assert_close(torch.cat([batch.y for batch in batches]), expected)
     assert_close(torch.cat([layer(b.x, b.edge_index, b.edge_geom) for b in batches]), expected)
+
+
+def test_batching_offsets_only_node_numbers():
+    ball, crystal = meshes.sphere(1), Data(pos=torch.rand(3, 3), cell=3 * torch.eye(3)[None])
+    graphs = transforms.MeshGauge(0.9, 3, True)(ball), transforms.RadiusGraph(4.0)(crystal)
+    for graph in (*graphs, geometry.icosphere_hierarchy(1, 2)):
+        batch = next(iter(DataLoader([graph, graph], 2)))
+        offset = {key for key, value in graph if batch[key].max() > value.max()}
+        assert offset == {key for key in graph.to_dict() if "_index" in key or key == "face"}
