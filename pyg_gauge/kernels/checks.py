@@ -19,7 +19,8 @@ def check_arguments(
         if tensor.dtype != dtype or tensor.device != device:
             raise TypeError(
                 f"'{name}' is {tensor.dtype} on {tensor.device}, "
-                f"but '{form.operands[0].name}' is {dtype} on {device}"
+                f"but '{form.operands[0].name}' is {dtype} on {device}. "
+                "Move the layer or its input with .to()."
             )
         if index is Index.SHARED:
             rows = torch.Size()

@@ -6,6 +6,8 @@ from ..geometry.surface_edges import SurfaceEdges, group_code, group_from_code
 from ..groups import PlanarGroup
 from ._expect import expect
 
+SOURCES = "icosphere, grid or MeshGauge"
+
 
 def read_edges(edge_geom: Tensor, edge_index: Tensor, group: PlanarGroup) -> SurfaceEdges:
     """Unpack ``edge_geom``, and refuse one that is not for these edges and this group."""

@@ -184,6 +184,11 @@ def _extremes(messages: Tensor, index: Tensor, size: int, reduce: str) -> Tensor
     return out.masked_fill(degree(index, size)[:, None] == 0, 0)
 
 
+def check_edge_geom(edge_geom: object, source: str) -> None:
+    if edge_geom is None:
+        raise ValueError(f"This layer needs the 'edge_geom' that {source} makes")
+
+
 def check_edge_attr(edge_attr: Tensor | None, edge_dim: int | None, edges: int) -> Tensor | None:
     """Return invariant edge features as ``[edges, edge_dim]``."""
     if edge_attr is None:

@@ -13,8 +13,8 @@ from ..kernels import EdgeProduct, Index, Operand, Path, Slot, Term, contract
 from ..kernels.memo import derived
 from ..kernels.shortcut import has_shortcut
 from ._layout import segments
-from ._surface import read_edges
-from .fused_message_passing import Features, FusedMessagePassing
+from ._surface import SOURCES, read_edges
+from .fused_message_passing import Features, FusedMessagePassing, check_edge_geom
 from .fused_message_passing import Path as LayerPath
 from .irrep_basis import IrrepBasis
 
@@ -68,6 +68,7 @@ class GaugePool(FusedMessagePassing):
     ) -> Tensor:
         x, edge_index, count = self.resolve(x, edge_index, size)
         self.fields.check(x)
+        check_edge_geom(edge_geom, SOURCES)
         if edge_attr is not None:
             raise ValueError("Pooling takes no 'edge_attr'")
         dtype = torch.promote_types(x.dtype, torch.float32)

@@ -8,10 +8,16 @@ from ..geometry.surface_edges import SurfaceEdges, any_at, center_edges, singula
 from ..groups import Group, field_type, planar_group
 from ..kernels import contract
 from ..kernels.memo import derived
-from ._surface import read_edges
+from ._surface import SOURCES, read_edges
 from ._surface_kernel import SurfaceKernel
 from ._weights import block_views, matrices_by_output, reset_blocks
-from .fused_message_passing import Features, FusedMessagePassing, Path, check_edge_attr
+from .fused_message_passing import (
+    Features,
+    FusedMessagePassing,
+    Path,
+    check_edge_attr,
+    check_edge_geom,
+)
 from .irrep_basis import IrrepBasis
 from .scalar_bias import ScalarBias
 
@@ -67,6 +73,7 @@ class SurfaceConv(FusedMessagePassing):
     ) -> Tensor:
         senders, edge_index, count = self.resolve(x, edge_index, size)
         self.in_fields.check(senders)
+        check_edge_geom(edge_geom, SOURCES)
         own, dtype = self.own_features(x, count), self.weight.dtype
         edge_attr = check_edge_attr(edge_attr, self.edge_dim, edge_index.size(1))
         gate = None

@@ -26,7 +26,7 @@ from ._layout import coupling_terms, irreps_segments
 from ._weights import block_views, matrices_by_output, reset_blocks
 from .constant import Constant
 from .edge_basis import SPAN, EdgeBasis, EdgeTerms
-from .fused_message_passing import Features, FusedMessagePassing, check_edge_attr
+from .fused_message_passing import Features, FusedMessagePassing, check_edge_attr, check_edge_geom
 from .fused_message_passing import Path as LayerPath
 from .radial_spline import RadialSpline
 
@@ -137,6 +137,7 @@ class TensorProductConv(FusedMessagePassing):
     ) -> Tensor:
         x, edge_index, receivers = self.resolve(x, edge_index, size)
         self.in_fields.check(x)
+        check_edge_geom(edge_geom, "transforms.RadiusGraph")
         dtype = self.weight.dtype  # under autocast, x may be too coarse for geometry
         terms = self._expand(edge_geom, dtype) if isinstance(edge_geom, Tensor) else edge_geom
         if terms.settings != self.edge_basis.settings:

@@ -12,6 +12,7 @@ import torch
 import torch_geometric
 from layer_cases import CONVOLUTIONS, LAYERS, assert_same, build
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
@@ -247,6 +248,23 @@ def test_an_edge_that_is_edited_out_of_range(name, path, bad):
         with pytest.raises((IndexError, RuntimeError), match=r"edge_index|out of (range|bounds)"):
             case.layer(case.x, case.edge_index, size=case.size, **case.edges)
         case.edge_index[end, 3] = kept
+
+
+@every_layer
+def test_autocast_and_checkpointing(name):
+    layer, arguments = build(name)
+    expected = layer(*arguments)
+    with torch.autocast("cpu"):
+        assert_same([layer(*arguments)], [expected], 0.05)
+    found = checkpoint(layer, *arguments, use_reentrant=False)
+    assert_same(*(torch.autograd.grad(y.sin().sum(), arguments[0]) for y in (found, expected)), 0)
+
+
+@pytest.mark.parametrize("name", ["TensorProductConv", "IcoConv", "MeshConv", "GaugePool"])
+def test_missing_geometry_is_named(name):
+    layer, (x, edge_index, *_) = build(name)
+    with pytest.raises(ValueError, match="needs the 'edge_geom'"):
+        layer(x, edge_index, None)
 
 
 @every_layer
