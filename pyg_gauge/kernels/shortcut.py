@@ -28,21 +28,28 @@ def has_shortcut(x: Tensor) -> bool:
     return x.is_cpu and x.dtype in (torch.float32, torch.float64) and is_eager(x)
 
 
-def shortcut(loops: Loops, definition: Definition, *tensors: Tensor) -> Sequence[Tensor]:
-    """``definition(*tensors)``, by ``loops`` if they can take the tensors."""
+def shortcut(
+    loops: Loops, definition: Definition, *tensors: Tensor, edge_index: Tensor | None = None
+) -> Sequence[Tensor]:
+    """``definition(*tensors)``, by ``loops`` if they can take the tensors.
+
+    Give the ``edge_index`` that both read, so that autograd notices if it is edited too early.
+    """
     first = tensors[0]
     alike = all(each.is_cpu and each.dtype == first.dtype for each in tensors)
     if not (alike and has_shortcut(first) and is_eager(*tensors)):
         return definition(*tensors)
-    return _Shortcut.apply(loops, definition, *tensors)
+    return _Shortcut.apply(loops, definition, edge_index, *tensors)
 
 
 class _Shortcut(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, loops: Loops, definition: Definition, *tensors: Tensor) -> Any:
+    def forward(
+        ctx: Any, loops: Loops, definition: Definition, edge_index: Any, *tensors: Tensor
+    ) -> Any:
         out, *results = loops.forward(*(each.detach().contiguous() for each in tensors))
         ctx.loops, ctx.definition, ctx.count = loops, definition, len(tensors)
-        ctx.save_for_backward(*tensors, *results)
+        ctx.save_for_backward(edge_index, *tensors, *results)
         ctx.mark_non_differentiable(*results)
         ctx.set_materialize_grads(False)
         return out, *results
@@ -50,11 +57,11 @@ class _Shortcut(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None, *_: None) -> Any:
         if gradient is None:
-            return (None,) * (2 + ctx.count)
-        saved, again = ctx.saved_tensors, torch.is_grad_enabled()
+            return (None,) * (3 + ctx.count)
+        saved, again = ctx.saved_tensors[1:], torch.is_grad_enabled()
         if not again and is_eager(gradient):
             plain = (each.detach().contiguous() for each in (gradient, *saved))
-            return None, None, *ctx.loops.backward(*plain)
+            return None, None, None, *ctx.loops.backward(*plain)
         with torch.enable_grad():
             # Aliases, so that a tensor that was computed from another counts as independent.
             tensors = [
@@ -62,4 +69,4 @@ class _Shortcut(torch.autograd.Function):
                 for each in saved[: ctx.count]
             ]
             out = ctx.definition(*tensors)[0]
-        return None, None, *torch.autograd.grad(out, tensors, gradient, create_graph=again)
+        return None, None, None, *torch.autograd.grad(out, tensors, gradient, create_graph=again)

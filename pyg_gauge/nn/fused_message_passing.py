@@ -111,7 +111,8 @@ class FusedMessagePassing(MessagePassing):
             return definition(x)[0]
         from ..kernels.cpu.maximum import Maximum  # Numba takes a while to import
 
-        return shortcut(Maximum(edge_index, receivers, transport), definition, x)[0]
+        loops = Maximum(edge_index, receivers, transport)
+        return shortcut(loops, definition, x, edge_index=edge_index)[0]
 
     def aggregate(
         self, inputs: Tensor, index: Tensor, ptr: OptTensor = None, dim_size: Any = None

@@ -105,26 +105,27 @@ class PermutationConv(FusedMessagePassing):
     ) -> Tensor:
         if self.aggr == "max":
             return self.fused_maximum(x, edge_index, receivers, features=None)
-        sender, receiver = edge_index[0], edge_index[1]
 
-        def add_up(messages: Tensor) -> Tensor:
+        def definition(x: Tensor, *factors: Tensor) -> list[Tensor]:
+            messages = x.index_select(-2, edge_index[0])
+            messages = (messages + factors[0] @ factors[1]).relu() if factors else messages
             zeros = messages.new_zeros(*x.shape[:-2], receivers, x.size(-1))
-            return zeros.index_add_(-2, receiver, messages)
+            return [zeros.index_add_(-2, edge_index[1], messages)]
 
-        tiny = self.path == "auto" and has_shortcut(x) and len(sender) * x.size(-1) < _TINY
-        if (tiny and x.dim() == 2) or (self.edge is not None and not self.has_kernel_for(x)):
-            return add_up(self.message(x.index_select(-2, sender), features))
-        if self.edge is None:
+        is_plain = has_shortcut(x) and x.dim() == 2
+        is_tiny = is_plain and self.path == "auto" and edge_index.size(1) * x.size(1) < _TINY
+        if self.edge is None or features is None:
             assert self._form is not None
+            if is_tiny:
+                return definition(x)[0]
             return contract(self._form, [x, None], edge_index, receivers=receivers)
+        tensors = x + self.edge.bias, features, self.edge.weight.T
+        if is_tiny or not is_plain:
+            return definition(*tensors)[0]
         from ..kernels.cpu.rectified import RectifiedSum  # Numba takes a while to import
 
-        def definition(x: Tensor, features: Tensor, weight: Tensor) -> list[Tensor]:
-            return [add_up((x.index_select(0, sender) + features @ weight).relu())]
-
-        assert features is not None
         loops = RectifiedSum(edge_index, receivers, features.requires_grad)
-        return shortcut(loops, definition, x + self.edge.bias, features, self.edge.weight.T)[0]
+        return shortcut(loops, definition, *tensors, edge_index=edge_index)[0]
 
 
 @torch.no_grad()

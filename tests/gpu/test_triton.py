@@ -54,8 +54,10 @@ def test_layers_match_message_to_second_order(device, name):
     reference, arguments = build(name, dtype=torch.float64)
     reference.path = "message"
     expected = derivatives(reference, arguments)
+    layer, arguments = build(name, device)
+    layer.path = "fused"  # however small the graph is
     with use_backend("triton"):
-        assert_same(derivatives(*build(name, device)), expected, 2e-4)
+        assert_same(derivatives(layer, arguments), expected, 2e-4)
 
 
 @pytest.mark.usefixtures("deterministic")

@@ -1,7 +1,7 @@
 import pytest
 import torch
 from torch.testing import assert_close
-from torch_geometric.nn import GraphConv, SoftmaxAggregation
+from torch_geometric.nn import GINEConv, GraphConv, SoftmaxAggregation
 
 from pyg_gauge import nn
 
@@ -37,6 +37,15 @@ def test_a_set_is_a_complete_graph(aggr):
     assert_close(ours(x[0]), expected[0])
     order = torch.randperm(10)
     assert_close(ours(x.flatten(0, 1)[order], order // 5), expected.flatten(0, 1)[order])
+
+
+@pytest.mark.parametrize("edges", [40, 4000])
+def test_equals_pygs_gine_conv(edges):
+    ours = nn.PermutationConv(5, 3, edge_dim=2)
+    peer = GINEConv(torch.nn.Linear(5, 3), eps=-1.0, edge_dim=2)
+    peer.nn, peer.lin = ours.neighbors, ours.edge
+    x, edge_index, features = torch.randn(9, 5), torch.randint(9, (2, edges)), torch.randn(edges, 2)
+    assert_close(ours(x, edge_index, features), peer(x, edge_index, features) + ours.root(x))
 
 
 def test_lazy_and_bipartite_widths_as_in_pyg():

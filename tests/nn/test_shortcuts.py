@@ -56,3 +56,11 @@ def test_ties_share_the_gradient_and_nan_spreads():
     assert_close(out[0], x[0], equal_nan=True)
     (gradient,) = torch.autograd.grad(out.add_(1).sum(), x)
     assert gradient.tolist() == [[0.5, 1, 0, 0.5], [0.5, 0, 0, 0.5]]
+
+
+def test_edges_edited_before_the_backward_pass_are_noticed():
+    edge_index = torch.randint(5, (2, 9))
+    out = nn.PermutationConv(3, 2, "max")(torch.randn(5, 3, requires_grad=True), edge_index)
+    edge_index.zero_()
+    with pytest.raises(RuntimeError, match="inplace"):
+        out.sum().backward()
