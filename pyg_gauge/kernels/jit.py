@@ -15,6 +15,7 @@ import torch
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 
 from . import cache as disk
 
@@ -39,7 +40,8 @@ class _Cache(NullCache):
         self._name = digest, function.__name__, parallel, numba.__version__, sys.version
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Compiled code needs just the runtime. Numba would import its whole compiler here.
+        rtsys.initialize(context)
         stored = disk.load((self._name, signature, context.codegen().magic_tuple()))
         return None if stored is None else CompileResult._rebuild(context, *pickle.loads(stored))
 
