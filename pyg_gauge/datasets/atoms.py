@@ -184,8 +184,17 @@ def _entries(source: Any) -> Entries:
 
 
 def _from_object(item: Any) -> Structure:
-    if not isinstance(item, Data):
-        return labelled(item)
+    """With copies of the labels, since a source may go on to change the object that it gave."""
+    structure = _from_data(item) if isinstance(item, Data) else labelled(item)
+    for key, value in structure.labels.items():
+        if isinstance(value, torch.Tensor):
+            structure.labels[key] = value.detach().to("cpu", copy=True)
+        elif isinstance(value, np.ndarray | list):
+            structure.labels[key] = value.copy()
+    return structure
+
+
+def _from_data(item: Data) -> Structure:
     labels = item.to_dict()
     if "z" not in labels or "pos" not in labels:
         raise ValueError("The data lacks 'z' or 'pos'")

@@ -22,10 +22,11 @@ class Interaction(torch.nn.Module):
         irreps_out: o3.Irreps,
         lmax: int,
         cutoff: float,
-        rich: bool,
+        block: str,
         radial_features: int | None,
     ) -> None:
         super().__init__()
+        rich = block != "basic"
         self.mix = nn.Linear(irreps_in, irreps_in, bias=False) if rich and irreps_in.lmax else None
         bond_length = min(_BOND_LENGTH, cutoff) if rich else None
         self.conv = nn.TensorProductConv(
@@ -35,6 +36,7 @@ class Interaction(torch.nn.Module):
             cutoff,
             bond_length=bond_length,
             radial_features=radial_features,
+            radial_gain=0.3 if block == "smooth" else 1.0,
         )
         # Runs are in order of degree, so the narrower of two types is the start of the wider.
         self.growth = irreps_out.dim - irreps_in.dim
@@ -44,7 +46,7 @@ class Interaction(torch.nn.Module):
         self.width, self.fields = irreps_out[0].mul, irreps_out.num_irreps
         weights = self.fields + (0 if self.coupling is None else self.coupling.num_weights)
         self.gates = perceptron(self.width + self.fields, self.width, weights)
-        self.norm = nn.LayerNorm(irreps_out) if rich else None
+        self.norm = nn.LayerNorm(irreps_out) if block == "rich" else None
 
     def forward(self, x: Tensor, edge_index: Tensor, terms: nn.EdgeTerms) -> Tensor:
         skip = torch.nn.functional.pad(x, (0, self.growth)) if self.growth else x

@@ -29,7 +29,8 @@ class MoleculeNet(torch.nn.Module):
             give one number each makes the output ``[graphs, len(readout)]``.
         block: ``"basic"``, or ``"rich"``, which the training commands use. It adds a linear map
             before each convolution, logarithmic radial functions, a
-            :class:`~pyg_gauge.nn.FieldCoupling` and a norm.
+            :class:`~pyg_gauge.nn.FieldCoupling` and a norm. ``"smooth"``, which they use for
+            forces, has no norm and gentler radial functions.
         chiral: Keep only SE(3) symmetry, so that mirror images can differ.
         radial_features: See :class:`~pyg_gauge.nn.TensorProductConv`.
 
@@ -57,8 +58,8 @@ class MoleculeNet(torch.nn.Module):
         hidden = o3.Irreps(irreps)
         if [run.ir for run in hidden] != [(n, (-1) ** n) for n in range(len(hidden))] or layers < 1:
             raise ValueError("Expected 'irreps' of the form 'ax0e+bx1o+cx2e...', and layers >= 1")
-        if block not in ("basic", "rich"):
-            raise ValueError(f"'block' must be 'basic' or 'rich', got {block!r}")
+        if block not in ("basic", "rich", "smooth"):
+            raise ValueError(f"'block' must be 'basic', 'rich' or 'smooth', got {block!r}")
         self.readout = readout if isinstance(readout, str) else list(readout)
         self.readouts = [readout] if isinstance(readout, str) else list(readout)
         columns = () if isinstance(readout, str) else (len(readout),)
@@ -88,9 +89,7 @@ class MoleculeNet(torch.nn.Module):
         self.register_buffer("scale", torch.ones(columns, dtype=torch.float64))
         self.embedding = torch.nn.Embedding(len(self.elements), width)
         self.layers = torch.nn.ModuleList(
-            Interaction(
-                types[n], types[n + 1], hidden.lmax, cutoff, block == "rich", radial_features
-            )
+            Interaction(types[n], types[n + 1], hidden.lmax, cutoff, block, radial_features)
             for n in range(layers)
         )
         numbers = 1 + any(READOUTS[name].needs_second for name in self.readouts)

@@ -21,6 +21,7 @@ class RadialSpline(torch.nn.Module):
         bond: A typical distance to the nearest neighbour, as a share of the cutoff. With it, the
             network resolves short distances more finely than long ones, and the functions start
             small where the many far neighbours are.
+        gain: The height of the bumps. Lower ones keep the network closer to linear.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class RadialSpline(torch.nn.Module):
         hidden: int = 64,
         features: int | None = None,
         bond: float | None = None,
+        gain: float = 1.0,
     ) -> None:
         super().__init__()
         place = (torch.arange(intervals + SPAN - 1, dtype=torch.float64)[:, None] - 1) / intervals
@@ -41,7 +43,7 @@ class RadialSpline(torch.nn.Module):
             place = 1 - place.clamp(min=0.01).log() / math.log(0.47 * bond)
         centers = torch.linspace(0, 1, features, dtype=torch.float64)
         sharpness = features * (1 if features >= 16 else 0.8)  # sums of few bumps would ripple
-        bumps = 2 * torch.exp(-0.5 * ((place - centers) * sharpness) ** 2)
+        bumps = 2 * gain * torch.exp(-0.5 * ((place - centers) * sharpness) ** 2)
         self.features = Constant(bumps * (bumps > 1e-12))  # subnormal numbers are slow
         self.envelope = Constant(envelope)
         self.hidden_weight = torch.nn.Parameter(torch.empty(features, hidden))

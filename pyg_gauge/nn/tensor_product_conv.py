@@ -64,6 +64,7 @@ class TensorProductConv(FusedMessagePassing):
             then works on a logarithmic scale, which learns molecules from fewer samples.
         radial_features: How many smooth bumps that network reads: by default 16, or 24 with a
             ``bond_length``. Fewer give smoother functions, which overfit small sets less.
+        radial_gain: The height of those bumps. Lower ones give smoother functions too.
 
     Shapes:
         - ``x``: ``[..., N, irreps_in.dim]``
@@ -85,6 +86,7 @@ class TensorProductConv(FusedMessagePassing):
         path: LayerPath = "auto",
         bond_length: float | None = None,
         radial_features: int | None = None,
+        radial_gain: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(path, **kwargs)
@@ -104,7 +106,8 @@ class TensorProductConv(FusedMessagePassing):
         if bond_length is not None and not 0 < bond_length <= cutoff:
             raise ValueError(f"'bond_length' must be between 0 and the cutoff, got {bond_length}")
         bond = None if bond_length is None else bond_length / cutoff
-        self.radial = RadialSpline(functions, intervals, radial_hidden, radial_features, bond)
+        shape = radial_hidden, radial_features, bond, radial_gain
+        self.radial = RadialSpline(functions, intervals, *shape)
         self.weight = torch.nn.Parameter(torch.empty(self._mixing.operands[2].width))
         self.edge_weight = (
             torch.nn.Parameter(torch.empty(edge_dim, functions)) if edge_dim else None

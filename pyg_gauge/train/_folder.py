@@ -41,29 +41,38 @@ def stored_settings(folder: Path) -> dict[str, Any]:
     return {"steps": None, "optimizer": "adamw", "data": {}} | stored
 
 
-def _is_from_first_release(task: Task, budget: dict[str, Any], folder: Path) -> bool:
-    """Whether this is a run that began in 0.1.0, before its task moved from AdamW to SOAP."""
-    stored = stored_settings(folder)
-    identity = {"task": task.name, "optimizer": "adamw"} | budget
+def _has_earlier_recipe(task: Task, budget: dict[str, Any], folder: Path) -> bool:
+    """Whether this is the task's run, begun before a release changed the task's defaults."""
+    stored, current = stored_settings(folder), run_settings(task, budget)
+    if task.name.startswith("atoms-") and isinstance(current["model"], dict):
+        as_in_0_2 = current | {"model": current["model"] | {"block": "rich"}}
+        return current["model"].get("block") == "smooth" and stored == as_in_0_2
+    as_in_0_1 = {"task": task.name, "optimizer": "adamw"} | budget
     moved = task.name.startswith(("qm9", "ico-mnist")) and task.optimizer == "soap"
-    return moved and all(stored.get(key) == value for key, value in identity.items())
+    return moved and all(stored.get(key) == value for key, value in as_in_0_1.items())
 
 
 def migrate(task: Task, budget: dict[str, Any], folder: Path) -> None:
     """Give ``task`` the recipe that a run of an earlier release began with."""
-    if _is_from_first_release(task, budget, folder):
-        stored = stored_settings(folder)
-        task.optimizer = stored["optimizer"]
-        task.batch_size, task.learning_rate = stored["batch_size"], stored["learning_rate"]
-        if isinstance(task.model, MoleculeNet):
-            task.model = MoleculeNet(**stored["model"])
+    if not _has_earlier_recipe(task, budget, folder):
+        return
+    stored = stored_settings(folder)
+    task.optimizer = stored["optimizer"]
+    task.batch_size, task.learning_rate = stored["batch_size"], stored["learning_rate"]
+    if isinstance(current := network(task), MoleculeNet):
+        earlier = MoleculeNet(**stored["model"])
+        earlier.reference, earlier.scale = current.reference, current.scale
+        if isinstance(task.model, ForceField):
+            task.model.model = earlier
+        else:
+            task.model = earlier
 
 
 def default_folder(task: Task, budget: dict[str, Any]) -> Path:
     for number in itertools.count(1):
         folder = Path("runs") / (task.name + (f"-{number}" if number > 1 else ""))
         same = stored_settings(folder) == run_settings(task, budget)
-        resumable = same or _is_from_first_release(task, budget, folder)
+        resumable = same or _has_earlier_recipe(task, budget, folder)
         if not folder.exists() or (resumable and not (folder / "metrics.json").exists()):
             break
     return folder

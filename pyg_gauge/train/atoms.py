@@ -23,7 +23,7 @@ from .task import Task
 _FORCE_MODEL = {
     "irreps": "32x0e+16x1o+16x2e+16x3o",
     "layers": 3,
-    "block": "rich",
+    "block": "smooth",
     "radial_features": 8,
 }
 

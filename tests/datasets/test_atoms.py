@@ -162,6 +162,19 @@ def test_pygs_md17_is_converted_from_kcal(tmp_path):
     assert [data.y.item(), data.forces[0, 0].item()] == pytest.approx([1, 1], abs=1e-5)
 
 
+def test_a_source_that_reuses_one_object():
+    def trajectory(atoms):
+        atoms.arrays["forces"] = np.zeros((2, 3))
+        for step in range(20):
+            atoms.info["energy"] = atoms.arrays["forces"][0, 0] = step
+            atoms.positions += 1
+            yield atoms
+
+    dataset = AtomsDataset(trajectory(molecule("H2")))
+    rows = [(d.y.item(), d.forces[0, 0].item(), d.pos[0, 0].item() - 1) for d in dataset]
+    assert rows == [(step,) * 3 for step in range(20)]
+
+
 def test_on_disk(write, tmp_path, monkeypatch):
     path, root = write("a.xyz", FRAMES * 200), tmp_path / "root"
     in_memory, on_disk = AtomsDataset(path), AtomsDataset(path, root=root)

@@ -50,6 +50,7 @@ class Pairs(torch.nn.Module):
     [
         ({}, {}),
         ({"block": "rich"}, {}),
+        ({"block": "smooth"}, {}),
         ({"chiral": True}, {"reflections": False}),
         ({"readout": "pseudoscalar"}, {"reflections": False}),
         ({"readout": "mean"}, {"extensive": False}),

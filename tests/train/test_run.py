@@ -7,7 +7,7 @@ import torch
 from line_task import line_task
 
 from pyg_gauge.models import load_model
-from pyg_gauge.train import evaluate, fit, qm9_task
+from pyg_gauge.train import atoms_task, evaluate, fit, qm9_task
 
 
 def test_learns_within_the_budget(tmp_path):
@@ -63,3 +63,12 @@ def test_a_qm9_checkpoint_of_the_first_release_resumes(qm9, data_root, tmp_path)
     assert results["history"][: len(stored["history"])] == stored["history"]
     assert results["steps"] > stored["steps"] > 0
     assert load_model(tmp_path).config["irreps"] == "2x0e+1x1o"
+
+
+def test_a_checkpoint_on_forces_of_the_second_release_resumes(tmp_path):
+    shutil.copytree(Path(__file__).parent / "release_0_2_0", tmp_path, dirs_exist_ok=True)
+    stored = torch.load(tmp_path / "last.ckpt")["progress"]
+    results = fit(atoms_task(tmp_path / "h2.xyz", irreps="2x0e+1x1o", layers=1), 0.02, tmp_path)
+    assert results["history"][: len(stored["history"])] == stored["history"]
+    assert results["steps"] > stored["steps"] > 0
+    assert load_model(tmp_path).config["block"] == "rich"
