@@ -41,7 +41,10 @@ def write_inputs(folder):
 
 def report():
     print_header("Command", "Seconds")
-    for module in ("torch_geometric", "pyg_gauge.nn", "torch_geometric, lightning"):
+    timed = "import time, torch_geometric; t = time.time(); import pyg_gauge.nn"
+    command = sys.executable, "-c", f"{timed}; print(time.time() - t)"
+    print_row("`import pyg_gauge.nn`, after PyG", float(subprocess.check_output(command)))
+    for module in ("torch_geometric", "torch_geometric, lightning"):
         print_row(f"`import {module}`", seconds("-c", f"import {module}"))
     for command in ("--help", "predict CCO"):
         print_row(f"`pyg-gauge {command}`", seconds("-m", "pyg_gauge.cli", *command.split()))
