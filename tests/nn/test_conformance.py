@@ -245,7 +245,9 @@ def test_an_edge_that_is_edited_out_of_range(name, path, bad):
     case = Case(name, path)
     for end in range(2):
         kept, case.edge_index[end, 3] = int(case.edge_index[end, 3]), bad
-        with pytest.raises((IndexError, RuntimeError), match=r"edge_index|out of (range|bounds)"):
+        # The words are ours, PyG's or torch's.
+        words = r"edge_index|dim_size|out of (range|bounds)"
+        with pytest.raises((IndexError, RuntimeError, ValueError), match=words):
             case.layer(case.x, case.edge_index, size=case.size, **case.edges)
         case.edge_index[end, 3] = kept
 
