@@ -2,11 +2,11 @@ import psutil
 
 # The peak while a graph's geometry is built.
 _BYTES_PER_EDGE = 200
-ALWAYS_FITS = 1_000_000
+_ALWAYS_FITS = 1_000_000
 
 
 def check_memory(edges: float, what: str, remedy: str) -> None:
-    if edges < ALWAYS_FITS:
+    if edges < _ALWAYS_FITS:
         return
     needed, free = edges * _BYTES_PER_EDGE, psutil.virtual_memory().available
     if needed > free:

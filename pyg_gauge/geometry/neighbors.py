@@ -10,7 +10,7 @@ from torch import Tensor
 from .._extras import require
 from ..kernels.memo import is_constant
 from . import _cluster
-from ._limits import ALWAYS_FITS, check_memory
+from ._limits import check_memory
 
 MAX_IMAGES = 1_000_000
 SAME_PLACE = 1e-5  # of the cutoff
@@ -97,19 +97,16 @@ def _search_cells(
     from ..kernels.cpu.memory import allocate  # Numba takes a while to import
     from . import _cell_list
 
-    def check(edges: float) -> None:
-        if edges > ALWAYS_FITS:
-            what = f"A cutoff of {r} on these {len(points):,} points"
-            check_memory(edges, what, "a shorter one, or check the units")
-
+    what = f"A cutoff of {r} on these {len(points):,} points"
+    refusal = what, "a shorter one, or check the units"
     graphs, vectors = int(graph.max(initial=0)) + 1, np.zeros((0, 3, 3))
     duals = vectors
     if cell is not None:
         vectors, duals, images = _cell_list.lattices(*_cell_arrays(cell, pbc, graphs), r)
         _check_images(images, r)
-        check(images[graph].sum())
+        check_memory(images[graph].sum(), *refusal)
     grid, pairs = _cell_list.build(points, graph, graphs, vectors, duals, r)
-    check(pairs)  # most of which are edges
+    check_memory(pairs, *refusal)  # most of which are edges
 
     large = len(points) > _MANY_POINTS
     parts, runs = _PARTS if large else 1, np.empty((3, len(points)), np.int64)
@@ -119,11 +116,11 @@ def _search_cells(
         room, senders = needed, allocate((parts, needed), torch.int64).numpy()
         inputs = points, graph, vectors, r, SAME_PLACE * r, *grid
         needed = _cell_list.search(*inputs, senders, runs, large=large)
-        check(edges := int((ends := runs[1].cumsum())[-1:].sum()))
+        check_memory(edges := int(runs[1].sum()), *refusal)
 
     edge_index = allocate((2, edges), torch.int64)
     shift = allocate((edges * bool(len(vectors)), 3), dtype)
-    found = ends, senders.ravel(), runs, grid[0], grid[2]
+    found = runs[1].cumsum(), senders.ravel(), runs, grid[0], grid[2]
     _cell_list.write(edge_index.numpy(), shift.numpy(), *found, large=large)
     return edge_index, shift, [[int(i), int(runs[2, i])] for i in (runs[2] >= 0).nonzero()[0][:1]]
 

@@ -90,17 +90,18 @@ class GaugePool(FusedMessagePassing):
         for irrep in self._irreps:
             matrices = self.group.irrep_matrices(irrep, *edges.transporter(self.group)).flatten(1)
             entries.append(matrices * (edges.singular == 0)[:, None] if irrep.degree else matrices)
+        transport = torch.cat(entries, dim=1)
         if self.aggr == "max":
             if not self.group.rotations or self.fields.dim == self.fields.num_fields:
-                return torch.cat(entries, dim=1), None
+                return transport, None
             element = self.group.number(edges.turn, edges.flip)
-            return torch.cat(entries, dim=1), element + self.group.order * (edges.singular > 0)
+            return transport, element + self.group.order * (edges.singular > 0)
         # An index out of range is reported when the messages are sent.
         receiver = edge_index[int(self.flow == "source_to_target")].clamp(0, count - 1)
         share = edges.weight / scatter(edges.weight, receiver, dim_size=count)[receiver].clamp(
             min=1e-30
         )
-        return torch.cat(entries, dim=1) * share[:, None], None
+        return transport * share[:, None], None
 
     @cached_property
     def _matrices(self) -> list[np.ndarray]:
@@ -134,7 +135,7 @@ class GaugePool(FusedMessagePassing):
         moves = []
         if kinds is not None and has_shortcut(x):
             *places, values = map(torch.from_numpy, self._matrices)
-            moves = [kinds.contiguous(), *places, values.to(x.dtype)]
+            moves = [kinds, *places, values.to(x.dtype)]
         return self.fused_maximum(x, edge_index, receivers, *moves, transport=transport)
 
     def why_no_kernel(self) -> None:
