@@ -77,7 +77,7 @@ def _add_atoms_options(atoms: argparse.ArgumentParser) -> None:
     option("--energy-key", metavar="KEY", help="default: energy, unless other labels are named")
     option("--forces-key", metavar="KEY", help="default: forces, if present; '' ignores them")
     option("--stress-key", metavar="KEY", help="default: stress, if present; '' ignores it")
-    option("--energy-unit", default="eV", metavar="UNIT", help="eV, kcal/mol, kJ/mol or hartree")
+    option("--energy-unit", metavar="UNIT", help="eV, kcal/mol, kJ/mol or hartree")
     option("--target", metavar="KEY", help="other numbers to learn", **several)
     option("--classify", metavar="KEY", help="categories to learn", **several)
     option("--readout", help="sum (extensive), mean (intensive), attention, ...", **several)

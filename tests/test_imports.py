@@ -8,7 +8,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "pyg_gauge"
 LEVELS = [
     *("__init__", "_extras", "_files", "elements"),
-    *("groups", "kernels", "geometry", "nn", "transforms", "datasets"),
+    *("groups", "kernels", "geometry", "nn", "transforms", "readers", "datasets"),
     *("models", "plot", "train", "testing", "cli"),
 ]
 EXTRAS = "ase", "lightning", "matplotlib", "qm9pack", "rdkit", "trimesh", "xarray"

@@ -100,6 +100,15 @@ class AtomsDataset(Dataset):
         self.fingerprint: str = summary["fingerprint"]
         self._present: list[str] = summary["present"]
 
+    @property
+    def remarks(self) -> list[str]:
+        """What a user should know of how the source was read, a line each."""
+        notes = [
+            f"{self.name}, {count:,} of {self.len():,} structures: {note}"
+            for note, count in self.notes.items()
+        ]
+        return notes + [f"Skipped {reason}" for reason in self.skipped]
+
     def read_alike(self, source: str | Path | Iterable[Any]) -> Self:
         """Another set, such as a test set, with the same keys, units and numbers of classes."""
         names = "energy", "forces", "stress", "targets", "classes", "energy_unit"

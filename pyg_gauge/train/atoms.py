@@ -110,7 +110,7 @@ def atoms_task(
         data={key: each.fingerprint for key, each in sets.items()}
         | {"keys": labels.columns, "held_out": len(held), "fine_tune": _fingerprint(source)},
         remarks=[
-            *(line for each in sets.values() for line in _remarks(each)),
+            *(line for each in sets.values() for line in each.remarks),
             f"Learning {_name_labels(train, readouts)} from {len(learned):,} structures. "
             f"Validating on {len(held):,}, split by {unit}.",
         ],
@@ -167,10 +167,3 @@ def _name_labels(train: AtomsDataset, readouts: list[str]) -> str:
     present = train.flat.of_atoms | train.flat.of_structures
     derivatives: list[str] = [key for key in ("forces", "stress") if key in present]
     return ", ".join(names + (derivatives or ["no forces"] * bool(train.labels.energy)))
-
-
-def _remarks(dataset: AtomsDataset) -> Iterator[str]:
-    for note, count in dataset.notes.items():
-        yield f"{dataset.name}, {count:,} of {dataset.len():,} structures: {note}"
-    for reason in dataset.skipped:
-        yield f"Skipped {reason}"
