@@ -1,14 +1,12 @@
-"""Predictions for users' molecules and meshes."""
+"""Predictions for users' molecules."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch_geometric.data import Batch, Data
 
-from ..datasets import Record, read_mesh, read_molecules
-from .mesh import MeshUNet
+from ..datasets import Record, read_molecules
 
 _ATOMS_IN_A_BATCH = 2000
 
@@ -94,15 +92,3 @@ def _range_notes(model: Any, data: Data) -> tuple[str, ...]:
             f"larger than anything in {info['dataset']} ({heavy} heavy atoms; at most {largest})",
         )
     return ()
-
-
-@torch.no_grad()
-def predict_labels(model: Any, path: str | Path) -> list[str]:
-    """A mesh's class, or a label for each vertex in the file's own order."""
-    mesh = read_mesh(path)
-    numbers = model(
-        model.prepare(Data(pos=mesh.pos.to(next(model.parameters())), face=mesh.face))
-    ).argmax(dim=1)
-    numbers = numbers[mesh.vertex_map] if isinstance(model, MeshUNet) else numbers
-    classes = getattr(model, "info", {}).get("classes")
-    return [classes[number] if classes else str(number) for number in numbers.tolist()]

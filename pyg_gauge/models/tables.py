@@ -9,8 +9,9 @@ from typing import Any, TextIO
 import numpy as np
 
 from .mesh import MeshClassifier, MeshUNet
+from .mesh_predictions import mesh_rows
 from .molecule_net import MoleculeNet
-from .predict import predict, predict_labels
+from .predict import predict
 
 # A row's cells, and the error behind it if there is one.
 _Rows = Iterator[tuple[list[Any], str | None]]
@@ -47,19 +48,6 @@ def _cell(target: dict[str, Any], outputs: Iterator[float]) -> Any:
     return round(value, 6) if abs(value) >= 0.1 else float(f"{value:.6g}")
 
 
-def _mesh_rows(model: Any, sources: Iterable[str]) -> _Rows:
-    per_vertex = isinstance(model, MeshUNet)
-    yield ["input", *["vertex"] * per_vertex, "label"], None
-    for source in sources:
-        try:
-            labels = predict_labels(model, source)
-        except (OSError, ValueError) as error:
-            yield [source, *[""] * per_vertex, ""], f"{source}: {error}"
-            continue
-        for vertex, label in enumerate(labels):
-            yield [source, *[vertex] * per_vertex, label], None
-
-
 def _as_text(cell: Any) -> Any:
     """Keep a spreadsheet from running a cell as a formula. A whole number is none."""
     risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
@@ -70,7 +58,7 @@ def write_predictions(model: Any, sources: Iterable[str], stream: TextIO) -> int
     """Write CSV to ``stream``, and return the number of failures. Each keeps a row, empty."""
     if not isinstance(model, MoleculeNet | MeshClassifier | MeshUNet):
         raise ValueError(f"{type(model).__name__} reads no files. Call it from Python.")
-    rows = _molecule_rows if isinstance(model, MoleculeNet) else _mesh_rows
+    rows = _molecule_rows if isinstance(model, MoleculeNet) else mesh_rows
     writer, failures = csv.writer(stream, lineterminator="\n"), 0
     for cells, error in rows(model, sources):
         writer.writerow(map(_as_text, cells))
