@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data, InMemoryDataset
 from tqdm import tqdm
 
-from .mesh_files import MESH_SUFFIXES, read_mesh
+from ..readers.meshes import MESH_SUFFIXES, read_mesh
 
 LABEL_SUFFIXES = (".txt", ".seg", ".labels")
 _SPLITS = {

@@ -7,8 +7,8 @@ import torch
 from torch_geometric.data import Data, InMemoryDataset
 
 from .._files import write_atomically
+from ..readers.meshes import parse_mesh
 from ._download import fetch
-from .mesh_files import parse_mesh
 
 URL = "https://www.dropbox.com/s/w16st84r6wc57u7/shrec_16.tar.gz?dl=1"
 ARCHIVE = "shrec_16.tar.gz"
