@@ -54,7 +54,7 @@ def per_edge_step(surface):
 
 
 def speed(spot):
-    surface = MeshGauge()(spot)
+    surface = MeshGauge(dtype=torch.float32)(spot)
     steps = per_edge_step(surface), conv_step(surface)
     peer, ours = milliseconds(*steps, seconds=2)
     print_header("spot.obj", "Per edge, ms", "Ours, ms", "Ratio", "Per edge, MB", "Ours, MB")

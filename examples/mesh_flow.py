@@ -22,7 +22,7 @@ torch.manual_seed(0)
 # SO(2), since a mirror image would flow the other way.
 model = MeshUNet("1xvector", "1xscalar", widths=(8, 8, 8), group="SO2")
 mesh = model.prepare(read_mesh(options.mesh))
-points = (mesh.pos - mesh.pos.mean(0)) / mesh.pos.std(0).norm()
+points = ((mesh.pos - mesh.pos.mean(0)) / mesh.pos.std(0).norm()).float()
 
 
 def draw_samples(count):
@@ -45,7 +45,7 @@ for _ in range(options.steps):
 
 model.eval().requires_grad_(False)
 height, flow = draw_samples(16)
-moved = model.prepare(Data(pos=mesh.pos @ o3.rand_matrix(), face=mesh.face))
+moved = model.prepare(Data(pos=mesh.pos @ o3.rand_matrix(dtype=torch.float64), face=mesh.face))
 for title, surface in (("as trained", mesh), ("rotated", moved)):
     # Frames move with the mesh, so the true components stay the same.
     error = (model(height, surface) - flow).norm() / flow.norm()

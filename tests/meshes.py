@@ -7,6 +7,26 @@ from torch_geometric.data import Data
 
 from pyg_gauge import geometry
 
+SEAMED_OBJ = """\ufeff# Two quads. Vertex 3 is unused, and 8 repeats 2.
+mtllib missing.mtl
+v 0 0 0
+v 1 0 0
+v 9 9 9
+v\t1 1 0 0.5 0.5 0.5
+v 0 1 0
+vt 0 0
+vt 1 1
+usemtl a
+f 1/1 2/1 4/2 5/2
+o second
+v 2 0 0
+v 2 1 1e-1
+v 1 0 0
+usemtl b
+f -1/2 -3/1 -2/1 4/1
+v 8 8 8
+"""
+
 
 def sphere(level, bumps=0.0):
     base = geometry.icosphere(level)
@@ -91,3 +111,12 @@ def awkward():
         "Möbius strip": mobius(),
         "Klein bottle": klein(),
     }
+
+
+def export(mesh, kind):
+    """The bytes of a file, as trimesh writes it."""
+    import trimesh
+
+    surface = trimesh.Trimesh(mesh.pos.numpy(), mesh.face.T.numpy(), process=False)
+    content = surface.export(file_type=kind)
+    return content.encode() if isinstance(content, str) else content

@@ -68,7 +68,9 @@ class SHREC11(InMemoryDataset):
         for name in sorted(name for name in files if (name.parent.name == "train") == train):
             mesh = parse_mesh(files[name], str(name))
             mesh = Data(
-                pos=mesh.pos, face=mesh.face, y=torch.tensor([self.classes.index(name.parts[-3])])
+                pos=mesh.pos.to(torch.get_default_dtype()),
+                face=mesh.face,
+                y=torch.tensor([self.classes.index(name.parts[-3])]),
             )
             meshes.append(mesh if pre_transform is None else pre_transform(mesh))
         self.data, self.slices = self.collate(meshes)

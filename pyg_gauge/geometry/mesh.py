@@ -12,8 +12,9 @@ from torch_geometric.data import Data
 from ..groups import PlanarGroup
 from ._limits import check_memory
 from .hierarchy import Hierarchy
+from .polygons import triangulate
 from .surface_edges import RECEIVER_SINGULAR, SENDER_SINGULAR, SurfaceEdges, group_code
-from .triangles import Array, as_triangles, check_mesh, corners, cross, dot, topology
+from .triangles import Array, check_positions, corners, cross, dot, proper_triangles, topology
 
 # A direction that is left of a unit vector with less than this is rounding noise.
 _UNDEFINED = 1e-4
@@ -87,7 +88,12 @@ def _join(vertices: Vertices, pairs: Array, flips: Array) -> Edges:
 
 
 def _surface(
-    vertices: Vertices, edges: Edges, radius: float | None, share: Array | None, like: Tensor
+    vertices: Vertices,
+    edges: Edges,
+    like: Tensor,
+    dtype: torch.dtype,
+    radius: float | None = None,
+    share: Array | None = None,
 ) -> Data:
     (sender, receiver), distance, count = edges.ends, edges.distance, len(vertices.area)
     # The floor lets vertices without area share equally.
@@ -104,15 +110,15 @@ def _surface(
         "singular": edges.singular,
         "group": group_code(PlanarGroup(0, bool(edges.flip.any()))),
     }
-    geometry = np.empty((len(sender), len(columns)), "f4" if like.dtype == torch.float32 else "f8")
+    geometry = np.empty((len(sender), len(columns)), "f4" if dtype == torch.float32 else "f8")
     for n, name in enumerate(SurfaceEdges._fields):
         geometry[:, n] = columns[name]
     order = np.argsort(receiver * count + sender)
     return Data(
         pos=torch.from_numpy(vertices.pos.T.copy()).to(like),
-        frame=torch.from_numpy(vertices.frame.transpose(2, 0, 1).copy()).to(like),
+        frame=torch.from_numpy(vertices.frame.transpose(2, 0, 1).copy()).to(like.device, dtype),
         edge_index=torch.from_numpy(edges.ends.take(order, axis=1)).to(like.device),
-        edge_geom=torch.from_numpy(geometry.take(order, axis=0)).to(like),
+        edge_geom=torch.from_numpy(geometry.take(order, axis=0)).to(like.device, dtype),
     )
 
 
@@ -174,28 +180,38 @@ def read_mesh_arrays(pos: Tensor, face: Tensor) -> tuple[Array, Array]:
     if pos.dim() != 2 or pos.size(1) not in (2, 3):
         raise ValueError(f"Expected 'pos' of shape [num_vertices, 3], got {list(pos.shape)}")
     points = torch.nn.functional.pad(pos.detach().cpu().double(), (0, 3 - pos.size(1))).numpy()
-    check_mesh(points, faces := face.cpu().long().numpy())
-    return points, as_triangles(faces, len(points))
+    check_positions(points)
+    if face.dim() != 2 or len(face) not in (3, 4):
+        raise ValueError(f"Expected 'face' of shape [3, num_faces], got {list(face.shape)}")
+    indices, sizes = face.cpu().long().numpy().T.ravel(), np.full(face.size(1), len(face))
+    return points, proper_triangles(triangulate(points, indices, sizes), len(points))
 
 
-def mesh_gauge(pos: Tensor, face: Tensor, radius: float | None = None, depth: int = 1) -> Data:
+def mesh_gauge(
+    pos: Tensor,
+    face: Tensor,
+    radius: float | None = None,
+    depth: int = 1,
+    dtype: torch.dtype | None = None,
+) -> Data:
     """The geometry that :class:`~pyg_gauge.transforms.MeshGauge` describes, on plain tensors."""
     if depth < 1 or not (radius is None or 0 < radius < math.inf):
         raise ValueError(f"'radius' and 'depth' must be positive, got {radius} and {depth}")
     points, triangles = read_mesh_arrays(pos, face)
     like = pos if pos.is_floating_point() else pos.to(torch.get_default_dtype())
+    dtype = dtype or torch.promote_types(like.dtype, torch.float32)
     pairs, flips, signs = topology(triangles, len(points))
     vertices = _vertices(points, triangles, signs, pairs)
     ring = _join(vertices, pairs, flips)
-    surfaces, kept = [_surface(vertices, ring, None, None, like)], []
+    surfaces, kept = [_surface(vertices, ring, like, dtype)], []
     widened = None
     if radius is not None:
         edges, share = _within_radius(vertices, ring, radius)
-        widened = _surface(vertices, edges, radius, share, like)
+        widened = _surface(vertices, edges, like, dtype, radius, share)
     for _ in range(depth - 1):
         places, vertices, pairs, flips = _coarsen(vertices, pairs, flips)
         kept.append(torch.from_numpy(places).to(pos.device))
-        surfaces.append(_surface(vertices, _join(vertices, pairs, flips), None, None, like))
+        surfaces.append(_surface(vertices, _join(vertices, pairs, flips), like, dtype))
     out = surfaces[0]
     if depth > 1:
         out = Hierarchy.from_nested(surfaces, kept, PlanarGroup(0, bool(ring.flip.any())))

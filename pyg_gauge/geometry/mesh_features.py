@@ -28,12 +28,14 @@ def _laplacian(
     return scipy.sparse.diags_array(weights.sum(axis=1)) - weights
 
 
-def mesh_features(surface: Data) -> Tensor:
+def mesh_features(surface: Data, dtype: torch.dtype | None = None) -> Tensor:
     """Features of the type ``MESH_FEATURES``, for one mesh that has its ``frame``.
 
     The scalars are the Gaussian curvature and the size of the mean curvature, each smoothed over
     four distances; the distance from the centroid; and its part along the normal, squared. The
     vector is its tangent part. None depends on which side of the surface is outside.
+
+    They are computed in float64, and returned as ``dtype``: by default torch's, as layers have it.
     """
     pos, triangles = read_mesh_arrays(surface.pos, surface.face)
     count, members = len(pos), triangles.ravel()
@@ -72,6 +74,5 @@ def mesh_features(surface: Data) -> Tensor:
     tangent *= 4 * framed[:, None]
     distance = 4 * lengths(offsets)
     height = (distance**2 - lengths(tangent) ** 2) * framed
-    return torch.from_numpy(np.column_stack([*columns, distance, height, tangent])).to(
-        surface.frame
-    )
+    features = torch.from_numpy(np.column_stack([*columns, distance, height, tangent]))
+    return features.to(surface.frame.device, dtype or torch.get_default_dtype())

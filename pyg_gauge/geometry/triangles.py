@@ -9,22 +9,13 @@ from scipy.sparse.csgraph import connected_components
 Array = np.ndarray
 
 
-def check_mesh(pos: Array, face: Array) -> None:
-    vertices = len(pos)
+def check_positions(pos: Array) -> None:
     if not np.isfinite(pos).all():
         raise ValueError(f"Vertex {np.isfinite(pos).all(axis=1).argmin()} is NaN or infinite")
-    if face.ndim != 2 or len(face) not in (3, 4):
-        raise ValueError(f"Expected 'face' of shape [3, num_faces], got {list(face.shape)}")
-    if face.size and not 0 <= face.min() <= face.max() < vertices:
-        corner, number = np.argwhere((face < 0) | (face >= vertices))[0]
-        raise ValueError(
-            f"Face {number} has the index {face[corner, number]}, but there are {vertices} vertices"
-        )
 
 
-def as_triangles(face: Array, vertices: int) -> Array:
-    """``[F, 3]`` from PyG's ``[3, F]`` or from quads, without collapsed or repeated faces."""
-    triangles = face.T if len(face) == 3 else face.T[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
+def proper_triangles(triangles: Array, vertices: int) -> Array:
+    """``[F, 3]`` without collapsed or repeated faces."""
     a, b, c = triangles.T
     low, high = np.minimum(np.minimum(a, b), c), np.maximum(np.maximum(a, b), c)
     middle = a + b + c - low - high

@@ -27,8 +27,12 @@ class _MeshNet(torch.nn.Module):
         self.in_fields, self.depth = field_type(in_fields, group), depth
 
     def prepare(self, mesh: Data) -> Data:
-        """The mesh with its hierarchy, and with ``mesh_features`` unless it has an ``x``."""
-        return MeshGauge(depth=self.depth, features=mesh.x is None)(mesh)
+        """The mesh with its hierarchy, and with ``mesh_features`` unless it has an ``x``.
+
+        What this adds has the model's dtype, or at least float32. ``pos`` stays as it is.
+        """
+        dtype = torch.promote_types(next(self.parameters()).dtype, torch.float32)
+        return MeshGauge(depth=self.depth, features=mesh.x is None, dtype=dtype)(mesh)
 
     def forward(self, x: Tensor | Data, meshes: Hierarchy | None = None) -> Tensor:
         x, meshes = (x.x, x) if isinstance(x, Data) else (x, meshes)

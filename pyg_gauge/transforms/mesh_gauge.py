@@ -1,3 +1,4 @@
+import torch
 from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 
@@ -19,10 +20,18 @@ class MeshGauge(BaseTransform):
             :class:`~pyg_gauge.geometry.Hierarchy`. Each keeps about a quarter of the vertices,
             chosen from the connectivity and the numbering alone.
         features: Put :func:`~pyg_gauge.geometry.mesh_features` in ``x``.
+        dtype: That of ``frame``, ``edge_geom`` and ``x``. By default the geometry is as precise as
+            ``pos``, which layers of any dtype accept, and ``x`` has torch's default dtype.
     """
 
-    def __init__(self, radius: float | None = None, depth: int = 1, features: bool = False) -> None:
-        self.radius, self.depth, self.features = radius, depth, features
+    def __init__(
+        self,
+        radius: float | None = None,
+        depth: int = 1,
+        features: bool = False,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.radius, self.depth, self.features, self.dtype = radius, depth, features, dtype
 
     def forward(self, data: Data) -> Data:
         if isinstance(data, Batch):  # each mesh has its own radial scale
@@ -35,13 +44,14 @@ class MeshGauge(BaseTransform):
             )
         if self.features and data.x is not None:
             raise ValueError("features=True would overwrite 'data.x'")
-        surface = mesh_gauge(data.pos, data.face, self.radius, self.depth)
+        surface = mesh_gauge(data.pos, data.face, self.radius, self.depth, self.dtype)
         out = surface.update(
             {key: value for key, value in data.items() if key not in surface or key == "pos"}
         )
         if self.features:
-            out.x = mesh_features(out)
+            out.x = mesh_features(out, self.dtype)
         return out
 
     def __repr__(self) -> str:
-        return f"MeshGauge(radius={self.radius}, depth={self.depth}, features={self.features})"
+        options = f"radius={self.radius}, depth={self.depth}, features={self.features}"
+        return f"MeshGauge({options}, dtype={self.dtype})"

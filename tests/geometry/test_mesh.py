@@ -6,7 +6,8 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
-from pyg_gauge import geometry
+from pyg_gauge import geometry, nn
+from pyg_gauge.models import MeshUNet
 from pyg_gauge.transforms import MeshGauge
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -94,6 +95,34 @@ def test_winding_is_kept_or_repaired():
             pos=mesh.pos, face=torch.where(torch.rand(320) < share, mesh.face.flip(0), mesh.face)
         )
         assert_close(MeshGauge()(mixed).frame, clean.frame * torch.tensor([[1], [sign]]))
+
+
+def test_a_concave_quad_is_cut_along_its_inner_diagonal():
+    pos = torch.tensor([[2.0, 1, 0], [1, 1, 0], [1, 2, 0], [0, 0, 0]])
+    edges = MeshGauge()(Data(pos=pos, face=torch.arange(4)[:, None])).edge_index.T.tolist()
+    assert [1, 3] in edges
+    assert [0, 2] not in edges
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_map_coordinates_give_what_the_origin_gives(dtype):
+    torch.set_default_dtype(torch.float32)
+    near = meshes.sphere(2, 0.1)
+    far = Data(pos=near.pos + torch.tensor([5e5, 5.4e6, 10]), face=near.face)
+    model = MeshUNet("1x0+1x1", widths=(2, 2)).to(dtype).eval()
+    surface = model.prepare(far)
+    assert surface.pos.dtype == surface.pos_1.dtype == torch.float64
+    assert surface.x.dtype == surface.edge_geom.dtype == surface.frame.dtype == dtype
+    assert_close(model(surface), model(model.prepare(near)), atol=1e-5, rtol=0)
+
+
+def test_float64_positions_suit_float32_layers():
+    torch.set_default_dtype(torch.float32)
+    mesh = MeshGauge(depth=2, features=True)(meshes.sphere(1, 0.1))
+    assert mesh.edge_geom.dtype == torch.float64
+    x = nn.MeshConv(geometry.MESH_FEATURES, "1x1")(mesh.x, *mesh.within(0))
+    x = nn.GaugeUnpool("1x1", "SO2")(nn.GaugePool("1x1", "SO2")(x, *mesh.down(0)), *mesh.up(0))
+    assert geometry.vectors_to_3d(x, mesh).dtype == torch.float32
 
 
 def test_around_a_mobius_strip_a_frame_comes_back_mirrored():
