@@ -4,104 +4,90 @@ import json
 import tarfile
 
 import meshes
+import numpy as np
 import pytest
 import torch
-import trimesh
-from torch.testing import assert_close
+from meshes import export
 
 from pyg_gauge.cli import main
-from pyg_gauge.datasets import SHREC11, MeshFolder, read_mesh, shrec11
+from pyg_gauge.datasets import SHREC11, MeshFolder, shrec11
 
-SEAMED = """\ufeff# Two quads. Vertex 3 is unused, and 8 repeats 2.
-mtllib missing.mtl
-v 0 0 0
-v 1 0 0
-v 9 9 9
-v\t1 1 0 0.5 0.5 0.5
-v 0 1 0
-vt 0 0
-vt 1 1
-usemtl a
-f 1/1 2/1 4/2 5/2
-o second
-v 2 0 0
-v 2 1 1e-1
-v 1 0 0
-usemtl b
-f -1/2 -3/1 -2/1 4/1
-v 8 8 8
-"""
-PLY = """ply
-format ascii 1.0
-element vertex 3
-property float x
-property float y
-property float z
-element face 1
-property list uchar int vertex_indices
-end_header
-"""
+SQUARE = "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nf 1 2 3 4\n"
 
 
-def export(mesh, kind):
-    content = trimesh.Trimesh(mesh.pos.numpy(), mesh.face.T.numpy(), process=False).export(
-        file_type=kind
-    )
-    return content.encode() if isinstance(content, str) else content
-
-
-@pytest.mark.parametrize("kind", ["obj", "off", "ply", "stl", "stl_ascii"])
-def test_each_format_gives_one_surface(tmp_path, kind):
-    mesh, path = meshes.sphere(1, 0.1), tmp_path / f"ball.{kind[:3].upper()}"
-    content = export(mesh, kind)
-    path.write_bytes(content if kind in ("ply", "stl") else content.replace(b"\n", b"\r\n"))
-    found = read_mesh(path)
-    assert found.num_nodes == 42
-    assert_close(found.pos[found.face], mesh.pos[mesh.face].float())
-    in_file = mesh.pos[mesh.face.T.flatten()] if "stl" in kind else mesh.pos
-    assert_close(found.pos[found.vertex_map], in_file.float())
-
-
-def test_off_with_colours_comments_and_polygons(tmp_path):
-    vertices = "".join(f"{n} {n * n} 0 9 9 9 9\n" for n in range(5))
-    (tmp_path / "a.off").write_text(f"COFF5 2 0\n# A\n{vertices}\n4 0 1 2 3 255 0 0\n3\t0 3 4")
-    mesh = read_mesh(tmp_path / "a.off")
-    assert mesh.pos[:, 1].tolist() == [0, 1, 4, 9, 16]
-    assert mesh.face.T.tolist() == [[0, 1, 2], [0, 2, 3], [0, 3, 4]]
-
-
-def test_seams_materials_and_quads(tmp_path):
-    (tmp_path / "a.obj").write_text(SEAMED, encoding="utf-8")
-    mesh = read_mesh(tmp_path / "a.obj")
-    assert mesh.vertex_map.tolist() == [0, 1, 2, 3, 4, 5, 6, 1, 7]
-    assert mesh.pos[:, 0].tolist() == [0, 1, 9, 1, 0, 2, 2, 8]
-    assert sorted(map(sorted, mesh.face.T.tolist())) == [[0, 1, 3], [0, 3, 4], [1, 3, 6], [1, 5, 6]]
-    (tmp_path / "a.txt").write_text("\r\n".join("abcdefgbi") + "\r\n\r\n")
-    dataset = MeshFolder(tmp_path)
-    assert [dataset.classes[n] for n in dataset[0].y] == list("abcdefgi")
-    (tmp_path / "a.txt").write_text("1\n2\n")
-    with pytest.raises(ValueError, match="9 vertices, but its label file has 2"):
-        MeshFolder(tmp_path)
+def labelled(folder, labels, mesh=SQUARE):
+    (folder / "a.obj").write_bytes(mesh.encode())
+    (folder / "a.txt").write_bytes(labels.encode() if isinstance(labels, str) else labels)
+    dataset = MeshFolder(folder)
+    return dataset, [None if n == -100 else dataset.classes[n] for n in dataset[0].y]
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "message"),
+    ("text", "expected"),
     [
-        ("a.obj", SEAMED + "f 1 2 77\n", "index 77"),
-        ("a.obj", "v 0 0 0\n", "no faces"),
-        ("a.obj", SEAMED + "v 0,5 1 1\n", "0,5"),
-        ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 5\n", "Face 0 has the index 5"),
-        ("a.off", "OFF\n3 2 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n", "announces 5"),
-        ("a.ply", PLY + "0 0 0\n1 0 0\n0 1 0\n3 0 1 5\n", "Face 0 has the index 5"),
-        ("a.obj", SEAMED + "f 1 2 0\n", "index 0"),
-        ("a.obj", SEAMED + "v nan 1 1\n", "Vertex 9 is NaN"),
-        ("a.fbx", "", "known endings"),
+        ("Tête\ntête \nTÊTE\narm, left\n", ["Tête", "Tête", "Tête", "arm, left"]),
+        ("é\r\nb\r\né\r\nb\r\n\r\n".encode("utf-16"), ["é", "b", "é", "b"]),
+        ('"é";\r\nb;\r\n;\r\n#N/A;\r\n'.encode("cp1252"), ["é", "b", None, None]),
+        ("\ufeff1\n\n1.0\n02\n", ["1", None, "1", "2"]),
+        ("\n1\r\r\n2\r\r\n1\r\r\n-1\r\r\n", ["1", "2", "1", "-1"]),
     ],
 )
-def test_bad_files_are_named(tmp_path, name, text, message):
-    (tmp_path / name).write_text(text, encoding="utf-8")
+def test_labels_as_people_save_them(tmp_path, text, expected):
+    dataset, found = labelled(tmp_path, text)
+    assert found == expected
+    assert len(dataset.classes) == len(set(expected) - {None})
+
+
+def test_labels_that_numpy_saved(tmp_path):
+    np.savetxt(stream := io.BytesIO(), [10, np.nan, 2, 10], header="part")
+    dataset, found = labelled(tmp_path, stream.getvalue())
+    assert (dataset.classes, found) == (["2", "10"], ["10", None, "2", "10"])
+    assert dataset.remarks == ["Vertices have no label in a.obj (1)"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1\n0.25\n2\n3\n", "Line 2 of .* is 0.25, a real number"),
+        ("1\n0,25\n2\n3\n", "decimal comma"),
+        ("0 1 0\n" * 4, "several columns"),
+        ("0,a\n1,a\n2,b\n3,b\n", "several columns"),
+        ("1\n2\n1\n\n", "4 vertices, but its label file has 3"),
+        ("label\n1\n2\n1\n2\n", "no title"),
+    ],
+)
+def test_what_is_no_class_for_each_vertex_is_refused(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
-        read_mesh(tmp_path / name)
+        labelled(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"), [("b", "b", "b"), ("NA", "b", "b"), ("b", "c", None)]
+)
+def test_labels_of_joined_vertices(tmp_path, first, second, expected):
+    text = "\n".join(["a", first, *"cdefg", second, "i"])
+    dataset, found = labelled(tmp_path, text, meshes.SEAMED_OBJ)
+    assert found == ["a", expected, *"cdefgi"]
+    assert any("different labels" in line for line in dataset.remarks) == (expected is None)
+
+
+def test_class_folders_and_what_is_left_unused(tmp_path):
+    root = tmp_path / "shapes"
+    names = ["Training/10", "Training/02", "Training/Zoo", "Training/ant", "testing/zoo", "../far"]
+    for name in names:
+        (root / name).mkdir(parents=True)
+        (root / name / "a.obj").write_text(SQUARE)
+    (root / "linked").symlink_to(tmp_path / "far")
+    (tmp_path / "far/loop").symlink_to(root)
+    (root / "empty").mkdir()
+    for name in ("b.glb", ".DS_Store"):
+        (root / name).touch()
+    dataset = MeshFolder(root)
+    assert dataset.classes == ["Zoo", "ant", "linked", "02", "10"]
+    assert [int(mesh.y) for mesh in dataset] == [3, 4, 0, 1, 2, 0]
+    assert dataset.splits == ["train"] * 4 + [None, "test"]
+    assert dataset.remarks == ["Not used: b.glb", "Not used: empty"]
+    assert dataset[0].pos.dtype == torch.float64
 
 
 @pytest.fixture
