@@ -1,36 +1,79 @@
 """Predictions for users' meshes, as the rows of a table."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch_geometric.data import Data
 
+from ..geometry import MESH_FEATURES, vectors_to_3d
+from ..groups import field_type
+from ..groups.group import Irrep
 from ..readers.meshes import read_mesh
 from .mesh import MeshUNet
 
-
-@torch.no_grad()
-def predict_labels(model: Any, path: str | Path) -> list[str]:
-    """A mesh's class, or a label for each vertex in the file's own order."""
-    mesh = read_mesh(path)
-    numbers = model(
-        model.prepare(Data(pos=mesh.pos.to(next(model.parameters())), face=mesh.face))
-    ).argmax(dim=1)
-    numbers = numbers[mesh.vertex_map] if isinstance(model, MeshUNet) else numbers
-    classes = getattr(model, "info", {}).get("classes")
-    return [classes[number] if classes else str(number) for number in numbers.tolist()]
+_VECTOR = (Irrep(degree=1, odd=False, dim=2),)
 
 
 def mesh_rows(model: Any, sources: Iterable[str]) -> Iterator[tuple[list[Any], str | None]]:
+    """The titles, and then each mesh's or each vertex's cells, with the error if there is one."""
+    features = field_type(MESH_FEATURES, model.in_fields.group)
+    if [(n, f.irreps) for n, f in model.in_fields.runs] != [
+        (n, f.irreps) for n, f in features.runs
+    ]:
+        raise ValueError(
+            f"This model takes the inputs {model.in_fields}, which a mesh file does not hold. "
+            "Call it from Python."
+        )
     per_vertex = isinstance(model, MeshUNet)
-    yield ["input", *["vertex"] * per_vertex, "label"], None
+    fields = model.out_fields if per_vertex else features.scalars(model.config["num_classes"])
+    classes = _classes(model, fields)
+    titles = ["label"] if classes else _field_titles(fields)
+    yield ["input", *["vertex"] * per_vertex, *titles], None
     for source in sources:
         try:
-            labels = predict_labels(model, source)
+            rows = _predict(model, source, fields, classes)
         except (OSError, ValueError) as error:
-            yield [source, *[""] * per_vertex, ""], f"{source}: {error}"
+            yield [source, *[""] * (per_vertex + len(titles))], f"{source}: {error}"
             continue
-        for vertex, label in enumerate(labels):
-            yield [source, *[vertex] * per_vertex, label], None
+        for vertex, cells in enumerate(rows):
+            yield [source, *[vertex] * per_vertex, *cells], None
+
+
+def _classes(model: Any, fields: Any) -> list[str]:
+    """The names of the outputs if they are class scores, as two or more scalars alone are."""
+    if fields.dim < 2 or not fields.is_permutation:
+        return []
+    return getattr(model, "info", {}).get("classes") or list(map(str, range(fields.dim)))
+
+
+def _field_titles(fields: Any) -> list[str]:
+    titles = []
+    for number, field in enumerate(field for count, field in fields.runs for _ in range(count)):
+        if not field.is_trivial and field.irreps != _VECTOR:
+            raise ValueError(
+                f"The model's output field '{field.name}' depends on each vertex's frame, and only "
+                "scalars and tangent vectors can be written without it. Call the model from Python."
+            )
+        name = "prediction" if fields.num_fields == 1 else f"prediction_{number}"
+        titles += [name] if field.is_trivial else [f"{name}_{axis}" for axis in "xyz"]
+    return titles
+
+
+@torch.no_grad()
+def _predict(model: Any, source: str, fields: Any, classes: list[str]) -> list[list[Any]]:
+    """One row for the mesh, or one for each vertex in the file's own order."""
+    mesh = read_mesh(source)
+    surface = model.prepare(Data(pos=mesh.pos, face=mesh.face)).to(next(model.parameters()).device)
+    out = model(surface)
+    if not out.isfinite().all():
+        raise ValueError("The model's output overflowed: this is nothing like its training data")
+    order = mesh.vertex_map if isinstance(model, MeshUNet) else slice(None)
+    if classes:
+        return [[classes[number]] for number in out.argmax(dim=1)[order].tolist()]
+    each_field = (field for run in fields.split(out) for field in run.unbind(-2))
+    columns = [
+        field if field.size(1) == 1 else vectors_to_3d(field, surface) for field in each_field
+    ]
+    rows = torch.cat(columns, dim=1)[order].tolist()
+    return [[float(f"{value:.6g}") for value in row] for row in rows]
