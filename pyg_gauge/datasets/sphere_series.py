@@ -10,11 +10,24 @@ from torch_geometric.data import Data, Dataset
 
 from .._extras import require
 from ..geometry import icosphere, node_areas, vectors_from_3d
-from ..geometry.latlon import find_coordinate_names
+from ..geometry.cf import find_coordinates, known_values
 from ..groups import field_type
 from ..nn import LatLonToSphere
+from ..readers.times import pairs_apart, read_times, usual_step
 
 _STATISTICS_STEPS = 64
+
+
+def _pairs(moments: np.ndarray, times: slice, lead: int) -> np.ndarray:
+    records = range(len(moments))[times]
+    if not 0 <= lead < len(records) or records.step != 1:
+        raise ValueError(
+            f"A lead of {lead} needs more than {lead} consecutive steps, got {records}"
+        )
+    pairs = records.start + pairs_apart(moments[times], usual_step(moments), lead)
+    if not len(pairs):
+        raise ValueError(f"No two of the records in {records} are {lead} time steps apart")
+    return pairs
 
 
 class SphereSeries(Dataset):
@@ -25,15 +38,18 @@ class SphereSeries(Dataset):
     which sums to 4π. ``in_fields`` and ``out_fields`` are their types. A variable with further
     dimensions, such as pressure levels, gives one field for each.
 
+    A step is the most common interval between the source's times. Only records that are ``lead``
+    steps apart make a sample, and ``pairs`` lists their places in the source.
+
     Args:
         source: A path, or an ``xarray.Dataset``.
         level: The level of the sphere.
         scalars: The names of scalar variables.
         vectors: Pairs of names, eastward and northward.
         lead: How many time steps ``y`` is ahead.
-        times: The steps that this data set may read, for ``x`` and for ``y``.
-        statistics_times: The steps that the normalisation comes from; the first half of the source
-            by default, so that parts of one source agree and a later test period stays unseen.
+        times: The records that this data set may read, for ``x`` and for ``y``.
+        statistics_times: The records that the normalisation comes from; by default the earlier
+            half of the source, so that its parts agree and a later test period stays unseen.
             A scalar is centred and scaled. A vector is only scaled, both components alike.
         latitude: Add the sine of the latitude to ``x``, as a scalar.
         north: Add its gradient, a vector that points north and fades out at the poles.
@@ -60,19 +76,19 @@ class SphereSeries(Dataset):
         self.source, self.lead, self.time_dim = source, lead, time_dim
         self._opened: tuple[int, Any] | None = None
         self._variables = [*((name,) for name in scalars), *map(tuple, vectors)]
+        lat, lon = self._find_grid()
+        self._grid_dims = *lat.dims, *lon.dims
         self.out_fields = field_type(self._describe(), "C6")
-        count = self._dataset.sizes[time_dim]
-        self.steps = range(count)[times]
-        if not 0 <= lead < len(self.steps) or self.steps.step != 1:
-            raise ValueError(
-                f"A lead of {lead} needs more than {lead} consecutive steps, got {self.steps}"
-            )
+        moments = read_times(self._dataset, time_dim)
+        self.pairs = _pairs(moments, times, lead)
 
         self.sphere = icosphere(level)
         self.sphere.area = node_areas(self.sphere)
-        self.resample = LatLonToSphere.from_xarray(self.sphere, self._dataset, self.out_fields)
-        steps = range(count)[statistics_times or slice((count + 1) // 2)]
-        self.mean, self.scale = self._statistics(steps)
+        self.resample = LatLonToSphere(self.sphere, lat.values, lon.values, self.out_fields)
+        earlier_half = np.argsort(moments, kind="stable")[: (len(moments) + 1) // 2]
+        self.mean, self.scale = self._statistics(
+            earlier_half if statistics_times is None else np.arange(len(moments))[statistics_times]
+        )
         pos = self.sphere.pos
         northward = vectors_from_3d(pos.new_tensor([0, 0, 1]).expand_as(pos), self.sphere)
         self._fixed = torch.cat([pos[:, 2 : 2 + latitude], northward[:, : 2 * north]], dim=1)
@@ -95,14 +111,21 @@ class SphereSeries(Dataset):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": None}
 
-    def _describe(self) -> str:
-        dataset, runs = self._dataset, []
-        needed = {self.time_dim, *find_coordinate_names(dataset)}
+    def _find_grid(self) -> tuple[Any, Any]:
+        """The coordinates of the chosen variables. Others may lie on a staggered grid."""
+        dataset = self._dataset
         for names in self._variables or [("",)]:
             if len(names) > 2 or any(name not in dataset.data_vars for name in names):
                 raise ValueError(
                     f"Name scalars or pairs from {list(dataset.data_vars)}; got {names}"
                 )
+        used = dataset[self._variables[0][0]].dims
+        return find_coordinates(dataset.drop_dims([dim for dim in dataset.dims if dim not in used]))
+
+    def _describe(self) -> str:
+        dataset, runs = self._dataset, []
+        needed = {self.time_dim, *self._grid_dims}
+        for names in self._variables:
             sizes = dataset[names[0]].sizes
             if not needed <= set(sizes) or dataset[names[-1]].sizes != sizes:
                 raise ValueError(
@@ -114,15 +137,17 @@ class SphereSeries(Dataset):
 
     def _read(self, step: int) -> Tensor:
         moment = self._dataset.isel({self.time_dim: step})
-        grid, channels = find_coordinate_names(moment), []
+        channels = []
         for names in self._variables:
-            dims = moment[names[0]].transpose(..., *grid).dims
-            values = np.stack([moment[name].transpose(*dims).values for name in names], axis=-3)
+            dims = moment[names[0]].transpose(..., *self._grid_dims).dims
+            values = np.stack(
+                [known_values(moment[name].transpose(*dims)) for name in names], axis=-3
+            )
             channels.append(values.reshape(-1, *values.shape[-2:]))
         return self.resample(torch.tensor(np.concatenate(channels), dtype=self.sphere.pos.dtype))
 
-    def _statistics(self, steps: range) -> tuple[Tensor, Tensor]:
-        if not steps:
+    def _statistics(self, steps: np.ndarray) -> tuple[Tensor, Tensor]:
+        if not len(steps):
             raise ValueError("'statistics_times' selects no time step")
         # At random: a fixed stride could always land on one hour or one month.
         chosen = np.random.default_rng(0).permutation(steps)[:_STATISTICS_STEPS]
@@ -131,6 +156,11 @@ class SphereSeries(Dataset):
             values = self._read(step).double()
             known, values = ~values.isnan(), values.nan_to_num()
             sums += area @ torch.stack([known.double(), values, values**2])
+        if not sums[0].any():
+            raise ValueError(
+                "No node has a known value in the records that the normalisation comes from. They "
+                "are all missing, or the grid covers under half a cell and needs a higher level."
+            )
         mean, square = sums[1:] / sums[0].clamp(min=1e-300)
         owner = self.out_fields.component_fields()
         dims = owner.bincount()
@@ -144,11 +174,12 @@ class SphereSeries(Dataset):
         return y * self.scale.to(y) + self.mean.to(y)
 
     def len(self) -> int:
-        return len(self.steps) - self.lead
+        return len(self.pairs)
 
     def get(self, idx: int) -> Data:
-        x = (self._read(self.steps[idx]) - self.mean) / self.scale
-        y = (self._read(self.steps[idx + self.lead]) - self.mean) / self.scale if self.lead else x
+        now, later = self.pairs[idx]
+        x = (self._read(now) - self.mean) / self.scale
+        y = (self._read(later) - self.mean) / self.scale if self.lead else x
         x = torch.cat([x, self._fixed], dim=1)
         masks = {"x_mask": ~x.isnan(), "y_mask": ~y.isnan()}
         return Data(x=x.nan_to_num(), y=y.nan_to_num(), **masks, **self.sphere.to_dict())

@@ -14,8 +14,10 @@ from scipy.spatial import cKDTree
 Array = np.ndarray
 
 _SAMPLES_AT_ONCE = 500_000
-# A gap this many times the usual spacing is the edge of a regional grid.
-_HOLE = 3.0
+# The most samples to spend on each cell of a grid, beyond those of one round.
+_SAMPLES_FOR_A_CELL = 16
+# A gap of more than this many steps is a hole, or the edge of a regional grid. Two rows may lack.
+_HOLE = 3.01
 
 
 def panorama_coordinates(height: int, width: int) -> tuple[Array, Array]:
@@ -60,7 +62,6 @@ class _Axis:
     def __init__(self, values: Array, is_longitude: bool) -> None:
         self.values = (values % 360).round(9) % 360 if is_longitude else values
         known, first = np.unique(self.values, return_index=True)
-        self.spacing = float(np.median(np.diff(known)))
         if is_longitude:
             ends, sources = (known[-1] - 360, known[0] + 360), (first[-1], first[0])
         else:
@@ -70,46 +71,89 @@ class _Axis:
             np.r_[sources[0], first, sources[1]],
         )
         self.gaps = np.diff(self.knots)
-        self.open = self.gaps > _HOLE * self.spacing
-        if not is_longitude:  # rows may be as uneven as they like
-            self.open[1:-1] = False
-            self.open[[0, -1]] = self.gaps[[0, -1]] > _HOLE * self.gaps[[1, -2]]
+        inner = self.gaps[1:] if is_longitude else self.gaps[1:-1]
+        self.spacing = float(np.quantile(inner, 0.5, method="lower"))
+        steps = _steps_around(inner, is_longitude)
+        is_hole = inner > _HOLE * steps
+        if is_longitude:
+            self.open = np.r_[is_hole[-1], is_hole]
+        else:  # rows may well draw apart towards a pole
+            outermost = np.where(is_hole, steps, np.maximum(steps, inner))[[0, -1]]
+            south, north = self.gaps[[0, -1]] > _HOLE * outermost
+            self.open = np.r_[south, is_hole, north]
+        # How far each knot's cell reaches down and up. Into a hole, as far as on its other side.
+        halves = np.where(self.open, np.nan, self.gaps / 2)
+        reach = np.stack([halves[:-1], halves[1:]])
+        reach = np.nan_to_num(np.where(np.isnan(reach), reach[::-1], reach), nan=self.spacing / 2)
+        beyond = reach[:, [-1, 0]] if is_longitude else reach[::-1, [0, -1]]
+        self.down, self.up = np.c_[beyond[:, 0], reach, beyond[:, 1]]
+
+    def _around(self, points: Array) -> tuple[Array, Array, Array]:
+        """The knot below each point, and the distances to it and to the next."""
+        low = (np.searchsorted(self.knots, points, "right") - 1).clip(0, len(self.gaps) - 1)
+        return low, points - self.knots[low], self.knots[low + 1] - points
+
+    def distance(self, points: Array) -> Array:
+        """How far each point is from the nearest cell."""
+        low, before, after = self._around(points)
+        return np.minimum(before - self.up[low], after - self.down[low + 1]).clip(min=0)
 
     def locate(self, points: Array) -> list[tuple[Array, Array]]:
         """The knots on both sides of each point, with their linear weights."""
-        low = (np.searchsorted(self.knots, points, "right") - 1).clip(0, len(self.gaps) - 1)
-        before, after = points - self.knots[low], self.knots[low + 1] - points
+        low, before, after = self._around(points)
         share = before / np.maximum(self.gaps[low], 1e-12)
-        # The last cell before a hole reaches half a step into it.
         return [
-            (low, np.where(self.open[low], before <= self.spacing / 2, 1 - share)),
-            (low + 1, np.where(self.open[low], after <= self.spacing / 2, share)),
+            (low, np.where(self.open[low], before <= self.up[low], 1 - share)),
+            (low + 1, np.where(self.open[low], after <= self.down[low + 1], share)),
         ]
 
     def samples(self, count: int) -> Array:
         """``[cells, count]``: evenly spread points in the cell of each coordinate."""
-        place = np.searchsorted(self.knots[1:-1], self.values)
-        reach = np.where(self.open, self.spacing, self.gaps) / 2
-        low, high = self.values - reach[place], self.values + reach[place + 1]
+        place = np.searchsorted(self.knots[1:-1], self.values) + 1
+        low, high = self.values - self.down[place], self.values + self.up[place]
         return low[:, None] + (high - low)[:, None] * (np.arange(count) + 0.5) / count
+
+
+def _steps_around(gaps: Array, is_circle: bool) -> Array:
+    """The step to expect at each gap: the usual one on either side or in all, whichever is widest.
+
+    So a grid may be coarser in places, while one row in the middle of a hole does not close it.
+    """
+    padded = np.pad(gaps, 3, "wrap") if is_circle else np.pad(gaps, 3)
+    medians = np.median(np.lib.stride_tricks.sliding_window_view(padded, 3), axis=1)
+    return np.maximum(medians[:-4], medians[4:]).clip(min=np.quantile(gaps, 0.75, method="lower"))
 
 
 def _node_spacing(nodes: int) -> float:
     return math.degrees(math.sqrt(8 * math.pi / (math.sqrt(3) * nodes)))
 
 
+def _is_near(pos: Array, rows: _Axis, columns: _Axis) -> Array:
+    """Whether each node's cell may overlap the grid."""
+    (lat, lon), radius = degrees_of(pos), _node_spacing(len(pos))
+    sine = math.sin(math.radians(radius)) / np.cos(np.radians(lat))
+    width = np.where(sine < 1, np.degrees(np.arcsin(sine.clip(max=1))), 180)
+    return (rows.distance(lat) <= radius) & (columns.distance(lon % 360) <= width)
+
+
 def grid_to_sphere(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
     """A sparse ``[nodes, rows * columns]``. A row sums to the share of its cell that is covered."""
     rows, columns = _Axis(lat, False), _Axis(lon, True)
-    count = math.ceil(_node_spacing(len(pos)) / min(rows.spacing, columns.spacing) - 0.1) or 1
     # A node's cell is one kite of each face around it: the node, two midpoints and the centre.
+    kites = np.concatenate([np.roll(face, shift, axis=0) for shift in range(3)], axis=1).T
+    kites = kites[_is_near(pos, rows, columns)[kites[:, 0]]]
+    kites = kites[np.argsort(kites[:, 0], kind="stable")]
+    needed = _node_spacing(len(pos)) / min(rows.spacing, columns.spacing)
+    affordable = math.sqrt(
+        (_SAMPLES_AT_ONCE + _SAMPLES_FOR_A_CELL * lat.size * lon.size) / len(kites)
+    )
+    count = math.ceil(min(needed, affordable) - 0.1) or 1
     u, v = (each.ravel() for each in np.meshgrid(*[(np.arange(count) + 0.5) / count] * 2))
     shares = np.stack([1 - (u + v) / 2 + u * v / 3, u / 2 - u * v / 6, v / 2 - u * v / 6], axis=1)
     density = 3 - u - v
-    kites = np.concatenate([np.roll(face, shift, axis=0) for shift in range(3)], axis=1).T
-    kites = kites[np.argsort(kites[:, 0], kind="stable")]
     total_areas, parts = np.zeros(len(pos)), []
-    for part in np.array_split(kites, math.ceil(len(kites) * len(u) / _SAMPLES_AT_ONCE)):
+    pieces = math.ceil(len(kites) * len(u) / _SAMPLES_AT_ONCE)
+    for part in np.array_split(kites, min(pieces, len(kites))):
         corners = pos[part]
         points = shares @ corners
         # The solid angle of a flat patch falls with the cube of its distance.
@@ -123,9 +167,8 @@ def grid_to_sphere(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
             for column, weight in columns.locate((point_lon + 180 * beyond_pole) % 360):
                 cells.append(rows.sources[row] * len(lon) + columns.sources[column])
                 weights.append(areas * row_weight * weight)
-        entries = np.concatenate(weights), (np.tile(nodes, 4), np.concatenate(cells))
-        parts.append(scipy.sparse.csr_array(entries, (len(pos), len(lat) * len(lon))).tocoo())
-    return _join(parts, total_areas)
+        parts.append(_add_up(np.concatenate(weights), np.tile(nodes, 4), np.concatenate(cells)))
+    return _join(parts, total_areas, len(lat) * len(lon))
 
 
 def sphere_to_grid(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
@@ -154,34 +197,19 @@ def sphere_to_grid(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
         shares = np.einsum("nij,nj->ni", opposite, points).clip(min=0)
         shares *= weight / shares.sum(axis=1, keepdims=True)
         cells = part[0] * len(lon) + np.arange(shares.size) // (3 * math.prod(counts))
-        entries = shares.ravel(), (cells, face.T[nearest].ravel())
-        parts.append(scipy.sparse.csr_array(entries, (len(lat) * len(lon), len(pos))).tocoo())
-    return _join(parts, np.ones(len(lat) * len(lon)))
+        parts.append(_add_up(shares.ravel(), cells, face.T[nearest].ravel()))
+    return _join(parts, np.ones(len(lat) * len(lon)), len(pos))
 
 
-def _join(parts: list[Any], row_totals: Array) -> Any:
-    weights, rows, columns = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("data", "row", "col")
-    )
+def _add_up(weights: Array, rows: Array, columns: Array) -> tuple[Array, Array, Array]:
+    """Entries with each place once, at a cost that follows the span of their rows."""
+    first = rows.min()
+    matrix = scipy.sparse.csr_array((weights, (rows - first, columns))).tocoo()
+    return matrix.data, matrix.row + first, matrix.col
+
+
+def _join(parts: list[tuple[Array, Array, Array]], row_totals: Array, sources: int) -> Any:
+    weights, rows, columns = map(np.concatenate, zip(*parts, strict=True))
     keep = weights > 0
     entries = weights[keep] / row_totals[rows[keep]], (rows[keep], columns[keep])
-    return scipy.sparse.coo_array(entries, parts[0].shape)
-
-
-def find_coordinate_names(array: Any) -> tuple[str, str]:
-    """The latitude and longitude dimensions of an xarray object."""
-    found = []
-    for axis, unit in (("latitude", "north"), ("longitude", "east")):
-        names = [
-            name
-            for name in array.dims
-            if str(name).lower() in (axis, axis[:3])
-            or array[name].attrs.get("standard_name") == axis
-            or str(array[name].attrs.get("units")).lower() in (f"degrees_{unit}", f"degree_{unit}")
-        ]
-        if len(names) != 1 or names[0] not in array.coords:
-            raise ValueError(
-                f"Expected one {axis} coordinate among the dimensions {list(array.dims)}"
-            )
-        found.append(names[0])
-    return found[0], found[1]
+    return scipy.sparse.coo_array(entries, (len(row_totals), sources))

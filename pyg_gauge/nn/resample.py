@@ -1,5 +1,6 @@
 """Between latitude/longitude arrays and fields on the icosphere."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .._extras import require
-from ..geometry import icosphere, latlon
+from ..geometry import cf, icosphere, latlon
 from ..geometry.gauge import corner_edges, fill_from
 from ..geometry.sphere import C6
 from ..groups import field_type
@@ -52,13 +53,17 @@ class _Resampler(torch.nn.Module):
             self.sphere_frame = Constant(sphere.frame)
             self.register_buffer("corner_edges", corner_edges(sphere), persistent=False)
 
+    @property
+    def _least_share(self) -> float:
+        return max(self.min_valid - 1e-5, 1e-12)
+
     @classmethod
     def from_xarray(
         cls, sphere: Data | int, array: Any, fields: Any = None, **options: Any
     ) -> Self:
         """Take the coordinates from a ``DataArray`` or ``Dataset``."""
-        lat, lon = latlon.find_coordinate_names(array)
-        return cls(sphere, array[lat].values, array[lon].values, fields, **options)
+        lat, lon = cf.find_coordinates(array)
+        return cls(sphere, lat.values, lon.values, fields, **options)
 
     def _weights(self, pos: np.ndarray, face: np.ndarray) -> Any:
         raise NotImplementedError
@@ -71,7 +76,7 @@ class _Resampler(torch.nn.Module):
                 return total
         missing = x.isnan()
         total, share = self._sum(x.masked_fill(missing, 0)), self._sum((~missing).to(x.dtype))
-        empty = share < max(self.min_valid - 1e-5, 1e-12)
+        empty = share < self._least_share
         return (total / share.masked_fill(empty, 1)).masked_fill(empty, torch.nan)
 
     def _sum(self, x: Tensor) -> Tensor:
@@ -127,7 +132,8 @@ class LatLonToSphere(_Resampler):
     less than ``min_valid`` of its cell is known, as it is outside a regional grid.
 
     A tensor gives a tensor and a NumPy array an array. So does an xarray ``DataArray``, or a
-    ``Dataset`` whose variables are the channels; their dimensions may come in any order.
+    ``Dataset`` whose variables are the channels; their dimensions may come in any order, and
+    what the CF conventions call missing counts as NaN.
 
     Args:
         sphere: An icosphere, or its level.
@@ -139,7 +145,14 @@ class LatLonToSphere(_Resampler):
     """
 
     def _weights(self, pos: np.ndarray, face: np.ndarray) -> Any:
-        return latlon.grid_to_sphere(pos, face, self.lat, self.lon)
+        matrix = latlon.grid_to_sphere(pos, face, self.lat, self.lon)
+        if (share := matrix.sum(axis=1).max()) < self._least_share:
+            warnings.warn(
+                f"Every node will be NaN: this grid covers at most {share:.1%} of a node's cell. "
+                "Use a sphere of a higher level, or a lower 'min_valid'.",
+                stacklevel=3,
+            )
+        return matrix
 
     def forward(self, grid: Any) -> Any:
         values = _as_tensor(self._from_labels(grid) if hasattr(grid, "coords") else grid)
@@ -153,16 +166,18 @@ class LatLonToSphere(_Resampler):
         return out if isinstance(grid, Tensor) else out.numpy()
 
     def _from_labels(self, array: Any) -> np.ndarray:
-        lat, lon = latlon.find_coordinate_names(array)
-        for name, expected in ((lat, self.lat), (lon, self.lon)):
-            if array[name].shape != expected.shape or not np.allclose(
-                array[name], expected, atol=1e-4
-            ):
-                raise ValueError(f"The array's '{name}' is not the one this module was built for")
+        coordinates = cf.find_coordinates(array)
+        for found, expected in zip(coordinates, (self.lat, self.lon), strict=True):
+            if found.shape != expected.shape or not np.allclose(found, expected, atol=1e-4):
+                raise ValueError(
+                    f"The array's '{found.name}' is not the one this module was built for"
+                )
+        lat, lon = (each.dims[0] for each in coordinates)
         if hasattr(array, "data_vars"):
             names = [name for name, each in array.data_vars.items() if {lat, lon} <= set(each.dims)]
-            return array[names].to_dataarray("channel").transpose(..., "channel", lat, lon).values
-        values = array.transpose(..., lat, lon).values
+            known = array[names].map(lambda each: each.copy(data=cf.known_values(each)))
+            return known.to_dataarray("channel").transpose(..., "channel", lat, lon).values
+        values = cf.known_values(array.transpose(..., lat, lon))
         return values[..., None, :, :] if self.fields is None or self.fields.dim == 1 else values
 
 

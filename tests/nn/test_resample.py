@@ -81,6 +81,51 @@ def test_a_regional_grid_covers_its_region_only():
     assert known[:, 0].min() > 0.3
 
 
+@pytest.mark.parametrize(
+    "lat",
+    [np.r_[-88:-59:4, 60:89:4], np.r_[-88:-59:4, 0, 60:89:4], np.array([-80, -70, 70, 80])],
+)
+def test_holes_between_rows_are_nan(lat):
+    sphere, lon = geometry.icosphere(3), np.arange(0, 360, 5)
+    field = nn.LatLonToSphere(sphere, lat, lon)(np.ones((len(lat), len(lon))))[:, 0]
+    height = sphere.pos[:, 2].abs().asin().rad2deg().numpy()
+    assert np.isnan(field[(height > 8) & (height < 54)]).all()
+    assert field[(height > 68) & (height < 82)] == pytest.approx(1)
+    back = nn.SphereToLatLon(sphere, lat, lon)(sphere.pos[:, 2:].numpy())[0]
+    assert np.abs(back - np.sin(np.radians(lat))[:, None]).max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("lat", "lon"),
+    [
+        (np.r_[-90:-10:8, -10:10:0.25, 10:91:8], np.r_[0:20:0.25, 20:360:5]),
+        (np.degrees(np.arcsin(np.linspace(-1, 1, 121)[1::2])), np.arange(0, 360, 5)),
+        (np.r_[-90:91:5, 1e-6], np.r_[0:360:5, 5 + 1e-6]),
+    ],
+)
+def test_uneven_grids_have_no_holes(lat, lon):
+    field = nn.LatLonToSphere(3, lat, lon)(solid_body(lat, lon)[0])
+    assert np.abs(field[:, 0] - geometry.icosphere(3).pos.numpy() @ AXIS).max() < 0.03
+
+
+@pytest.mark.parametrize("lon", [np.arange(0, 360, 10), np.array([7, 7 + 1e-6])])
+def test_rows_that_nearly_touch(lon):
+    lat, height = np.array([30, 30 + 1e-6]), geometry.icosphere(3).pos[:, 2:]
+    with pytest.warns(UserWarning, match="Every node will be NaN"):
+        assert nn.LatLonToSphere(3, lat, lon)(torch.ones(2, len(lon))).isnan().all()
+    assert (nn.SphereToLatLon(3, lat, lon)(height) - 0.5).abs().max() < 0.01
+
+
+def test_a_small_region_keeps_its_area_and_mean():
+    sphere, cells = geometry.icosphere(3), 0.08 * np.arange(-9.5, 10)
+    module = nn.LatLonToSphere(sphere, 45 + cells, cells, min_valid=0.001)
+    field = module(np.add.outer(cells, cells) + 5)
+    assert np.nanmax(np.abs(field - 5)) < 0.1
+    weights = module.weights.like(torch.zeros(1))[:, 0]
+    covered = weights @ geometry.node_areas(sphere)[module.index[1]]
+    assert covered == pytest.approx(np.radians(1.6) ** 2 * 0.5**0.5, rel=0.02)
+
+
 def test_xarray_in_any_order_and_back():
     lat, lon = GRIDS["Gaussian"]
     grid = solid_body(lat, lon)

@@ -1,0 +1,103 @@
+"""What the CF conventions say of an xarray object: where its grid is, and what is missing."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray
+
+# What netCDF leaves in cells that were never written. Bytes have no such value.
+_DEFAULT_FILLS = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295}
+_DEFAULT_FILLS |= {"i8": -9223372036854775806, "u8": 18446744073709551614}
+_DEFAULT_FLOAT_FILL = 9.969209968386869e36
+
+
+def find_coordinates(array: Any) -> tuple[Any, Any]:
+    """The latitudes and longitudes of a ``DataArray`` or ``Dataset``, each along one dimension."""
+    lat, lon = _find_axis(array, "latitude", "north"), _find_axis(array, "longitude", "east")
+    if lat.dims == lon.dims:
+        raise ValueError(f"'{lat.name}' and '{lon.name}' list single points, and span no grid")
+    return lat, lon
+
+
+def _find_axis(array: Any, axis: str, direction: str) -> Any:
+    variables = array.variables if hasattr(array, "data_vars") else array.coords
+    lists = {name: each.attrs for name, each in variables.items() if each.ndim == 1}
+    unit = rf"degrees?[_ ]?({direction}|{direction[0]})"
+    declared = [
+        name
+        for name, attrs in lists.items()
+        if attrs.get("standard_name") == axis
+        or re.fullmatch(unit, str(attrs.get("units")).strip().lower())
+    ]
+    named = [name for name in lists if str(name).lower() in (axis, axis[:3])]
+    # Those of a rotated pole are not the Earth's.
+    names = [n for n in declared or named if lists[n].get("standard_name") != f"grid_{axis}"]
+    if len({variables[name].dims for name in names}) != 1:
+        raise ValueError(
+            f"Expected one {axis} coordinate along one of the dimensions {list(array.dims)}, "
+            f"named '{axis[:3]}' or in 'degrees_{direction}', but found {names}. "
+            "Curvilinear and rotated grids cannot be read."
+        )
+    return array[min(names, key=lambda name: name not in array.dims)]
+
+
+def known_values(array: Any) -> Array:
+    """A ``DataArray``'s unpacked values, with NaN for all that is missing.
+
+    xarray applies ``_FillValue`` and ``missing_value``, but no default fill and no valid range.
+    """
+    import xarray
+
+    is_as_stored = "dtype" in array.encoding  # which arithmetic drops, unlike selection
+    alone = xarray.Dataset({"values": array.variable})
+    decoded = xarray.decode_cf(alone, decode_times=False, decode_timedelta=False)["values"]
+    values, encoding = decoded.values, decoded.encoding
+    values = values.astype(np.result_type(values.dtype, "f4"))
+    stored = np.dtype(encoding["dtype"])
+
+    def unpacked(numbers: Any) -> Array:
+        """In xarray's own steps, so that equal numbers in the file stay equal."""
+        numbers = np.asarray(numbers)
+        if encoding.get("_Unsigned") == "true":
+            numbers = numbers.astype(f"u{stored.itemsize}")
+        numbers = np.array(numbers, values.dtype, ndmin=1)
+        numbers *= encoding.get("scale_factor", 1)
+        numbers += encoding.get("add_offset", 0)
+        return numbers
+
+    missing = ~np.isfinite(values) | (np.abs(values) >= np.float32(_DEFAULT_FLOAT_FILL))
+    if stored.kind == "f":  # xarray misses a double that stands for a float
+        fills = np.asarray([encoding.get("missing_value", [])], stored).ravel()
+        missing |= np.isin(values, unpacked(np.append(fills, _DEFAULT_FLOAT_FILL).astype(stored)))
+    elif is_as_stored and "_FillValue" not in encoding and stored.str[1:] in _DEFAULT_FILLS:
+        missing |= values == unpacked(_DEFAULT_FILLS[stored.str[1:]])
+
+    invalid = np.zeros_like(missing)
+    for limit, sign in _limits(decoded.attrs):
+        # CF wants limits of the stored type. Reanalyses give packed integers unpacked limits.
+        if limit.dtype.kind != "f" or stored.kind == "f":
+            limit, sign = unpacked(limit), sign * np.sign(encoding.get("scale_factor", 1))
+        limit = limit.astype(values.dtype)
+        invalid |= values > limit if sign > 0 else values < limit
+    if is_as_stored:
+        missing |= invalid
+    elif invalid[~missing].any() and not invalid[~missing].all():
+        raise ValueError(
+            f"Some values of '{array.name}' are outside of its valid range, which may be from "
+            "before it was changed. Mask them, or delete the range from its attributes."
+        )
+    values[missing] = np.nan
+    return values
+
+
+def _limits(attrs: dict[str, Any]) -> list[tuple[Array, int]]:
+    """Each end of the valid range, with -1 for the lower and 1 for the upper."""
+    ends = attrs.get("valid_range", (attrs.get("valid_min"), attrs.get("valid_max")))
+    ends = re.findall(r"[^\s,]+", ends) if isinstance(ends, str) else ends
+    return [
+        (np.asarray(end, float if isinstance(end, str) else None), sign)
+        for end, sign in zip(ends, (-1, 1), strict=True)
+        if end is not None
+    ]
