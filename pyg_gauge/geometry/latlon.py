@@ -14,8 +14,8 @@ from scipy.spatial import cKDTree
 Array = np.ndarray
 
 _SAMPLES_AT_ONCE = 500_000
-# The most samples to spend on each cell of a grid, beyond those of one round.
-_SAMPLES_FOR_A_CELL = 16
+# The most samples to spend on each cell or node, beyond those of one round.
+_SAMPLES_FOR_EACH = 16
 # A gap of more than this many steps is a hole, or the edge of a regional grid. Two rows may lack.
 _HOLE = 3.01
 
@@ -128,6 +128,11 @@ def _node_spacing(nodes: int) -> float:
     return math.degrees(math.sqrt(8 * math.pi / (math.sqrt(3) * nodes)))
 
 
+def _sample_budget(pos: Array, lat: Array, lon: Array) -> int:
+    """Ordinary grids need less. Very thin cells would need any number."""
+    return _SAMPLES_AT_ONCE + _SAMPLES_FOR_EACH * (len(pos) + lat.size * lon.size)
+
+
 def _is_near(pos: Array, rows: _Axis, columns: _Axis) -> Array:
     """Whether each node's cell may overlap the grid."""
     (lat, lon), radius = degrees_of(pos), _node_spacing(len(pos))
@@ -144,9 +149,7 @@ def grid_to_sphere(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
     kites = kites[_is_near(pos, rows, columns)[kites[:, 0]]]
     kites = kites[np.argsort(kites[:, 0], kind="stable")]
     needed = _node_spacing(len(pos)) / min(rows.spacing, columns.spacing)
-    affordable = math.sqrt(
-        (_SAMPLES_AT_ONCE + _SAMPLES_FOR_A_CELL * lat.size * lon.size) / len(kites)
-    )
+    affordable = math.sqrt(_sample_budget(pos, lat, lon) / len(kites))
     count = math.ceil(min(needed, affordable) - 0.1) or 1
     u, v = (each.ravel() for each in np.meshgrid(*[(np.arange(count) + 0.5) / count] * 2))
     shares = np.stack([1 - (u + v) / 2 + u * v / 3, u / 2 - u * v / 6, v / 2 - u * v / 6], axis=1)
@@ -178,6 +181,8 @@ def sphere_to_grid(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
         math.ceil(axis.spacing / _node_spacing(len(pos)) * 1.5 - 0.5) or 1
         for axis in (rows, columns)
     ]
+    affordable = _sample_budget(pos, lat, lon) // (lat.size * lon.size)
+    counts = [min(count, affordable) for count in counts]
     sample_lat, sample_lon = rows.samples(counts[0]), columns.samples(counts[1])
     # A row at a pole is one point, whatever its longitude.
     sample_lat = np.where(np.abs(lat[:, None]) == 90, lat[:, None], sample_lat)
