@@ -48,7 +48,7 @@ def _read_rows(
     """One element's columns, and the offset after them."""
     if all(len(codes) == 1 for codes in properties.values()):
         row = np.dtype([(key, order + code) for key, (code,) in properties.items()])
-        table = np.frombuffer(body, row, count, offset) if properties else np.zeros(0)
+        table = np.frombuffer(body, row, count, offset) if properties else np.zeros(0, row)
         return {key: table[key] for key in properties}, offset + table.nbytes
 
     def take(layout: str) -> tuple[float, ...]:
