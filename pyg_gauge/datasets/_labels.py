@@ -1,22 +1,18 @@
 """From what a file says of a structure to the numbers that a model learns."""
 
-import math
-from collections.abc import Mapping
+import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import constants
 
-ENERGY_UNITS = {
-    "eV": 1.0,
-    "kcal/mol": 1000 * constants.calorie / (constants.N_A * constants.e),
-    "kJ/mol": 1000 / (constants.N_A * constants.e),
-    "hartree": constants.value("Hartree energy in eV"),
-}
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
-_DEFAULT_KEYS = {"forces": ("forces", "force"), "stress": ("stress",)}
-_VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
+from ..readers.labels import ENERGY_UNITS, UNIT, Classes, is_missing, to_numbers, unit_in
+from ..readers.structures import Structure
+
+UNIT_KEY = re.compile(r"(?:(.+?)s?[_ ])?units?")
+_DERIVATIVES = {"forces": ("forces", "force"), "stress": ("stress", "virial", "virials")}
+_VOIGT = np.array([0, 5, 4, 5, 1, 3, 4, 3, 2])
 
 
 @dataclass
@@ -28,55 +24,97 @@ class Labels:
     stress: str | None
     targets: list[str]
     classes: dict[str, list[str]]  # the names of each key's classes, in order of appearance
-    energy_unit: str
+    energy_unit: str | None
     found: dict[str, bool] = field(default_factory=dict)  # whether a key ever had a value
-    width: int | None = None  # of y
+    used: dict[str, str] = field(default_factory=dict)  # each key that was read, and its first unit
+    width: int | None = None  # of y, or of atom_y
 
     @property
     def columns(self) -> list[str]:
-        return [*[self.energy] * (self.energy is not None), *self.targets, *self.classes]  # type: ignore[list-item]
+        return [*([] if self.energy is None else [self.energy]), *self.targets, *self.classes]
 
-    def extract(self, labels: Mapping[str, Any], atoms: int) -> dict[str, np.ndarray]:
-        """Those of ``y``, ``forces`` and ``stress`` that have a value. Gaps in them are NaN."""
+    @cached_property
+    def _numberings(self) -> dict[str, Classes]:
+        return {key: Classes(names) for key, names in self.classes.items()}
+
+    def extract(self, structure: Structure) -> dict[str, np.ndarray]:
+        """Those of ``y``, ``atom_y``, ``forces`` and ``stress`` that have a value."""
+        labels, atoms = structure.labels, len(structure.arrays["z"])
         for key, value in labels.items():
-            self.found[key] = self.found.get(key) or not _is_missing(value)
-        factor, columns, known = ENERGY_UNITS[self.energy_unit], self.columns, {}
-        row: list[float] = []
-        for key in columns:
-            value = _look_up(labels, key)
-            if key in self.classes:
-                row.append(self._class_number(key, value))
-                continue
-            sizes: tuple[int, ...] = (1,) if len(columns) > 1 or key == self.energy else (1, 3, 9)
-            numbers = _numbers(key, value, sizes)
-            unit = factor if key == self.energy else 1
-            row += [math.nan] if numbers is None else [unit * each for each in numbers.tolist()]
-        if not all(map(math.isnan, row)):
-            self.width, known["y"] = self.width or len(row), np.array(row)
-            if len(row) != self.width:
-                raise ValueError(f"The label has {len(row)} numbers, but others have {self.width}")
-        for kind, sizes in (("forces", (3 * atoms,)), ("stress", (9, 6))):
-            key = self._derivative_key(kind, labels)
-            if key and (numbers := _numbers(key, _look_up(labels, key), sizes)) is not None:
-                is_voigt = kind == "stress" and len(numbers) == 6
-                known[kind] = factor * (numbers[_VOIGT] if is_voigt else numbers)
-        return known
+            self.found[key] = self.found.get(key) or not is_missing(value)
+        if self.energy == "energy" and not self.used and not _match(labels, "energy"):
+            self.energy = _match(labels, "REF_energy") or "energy"
+        known = self._read_columns(structure)
+        known["forces"] = self._read(labels, self._derivative(labels, "forces"), None, (3 * atoms,))
+        if volume := abs(np.linalg.det(structure.arrays.get("cell", np.zeros((3, 3)))).item()):
+            key = self._derivative(labels, "stress")
+            stress = self._read(labels, key, None, (9, 6))
+            stress = stress[_VOIGT] if len(stress) == 6 else stress
+            known["stress"] = -stress / volume if "virial" in key.lower() else stress
+        return {kind: values for kind, values in known.items() if not np.isnan(values).all()}
 
-    def _derivative_key(self, kind: str, labels: Mapping[str, Any]) -> str:
+    def _read_columns(self, structure: Structure) -> dict[str, np.ndarray]:
+        labels, rows, kind, parts = structure.labels, 1, "y", []
+        is_lone_target = self.columns == self.targets[:1]
+        for column in self.columns:
+            if (key := _match(labels, column)) in structure.per_atom:
+                if not is_lone_target:
+                    raise ValueError(f"'{key}' is a label for each atom: name it as a lone target")
+                rows, kind = len(structure.arrays["z"]), "atom_y"
+            sizes = (rows, 3 * rows, 9 * rows) if is_lone_target else (1,)
+            parts.append(self._read(labels, key, column, sizes))
+        if not np.isnan(numbers := np.concatenate(parts)).all():
+            self.width = self.width or len(numbers) // rows
+            if len(numbers) != self.width * rows:
+                raise ValueError(f"The label has {len(numbers)} numbers, but others {self.width}")
+        return {kind: numbers}
+
+    def _derivative(self, labels: dict[str, Any], kind: str) -> str:
+        """The key of forces or stress: as named, or the energy's sibling, or the plain one."""
         if self.energy is None or getattr(self, kind) is not None:
-            return getattr(self, kind) or ""
-        return next((key for key in _DEFAULT_KEYS[kind] if _look_up(labels, key) is not None), "")
+            return _match(labels, getattr(self, kind) or "")
+        patterns = [self.energy.lower(), "energy"]
+        patterns += [] if "REF_energy" in self.found else ["ref_energy"]
+        for pattern in (each for each in patterns if "energy" in each):
+            keys = [pattern.replace("energy", word) for word in _DERIVATIVES[kind]]
+            # Once a sibling has been read, the plain key may be of another method.
+            if any(_match(labels, key) or key in self.used for key in keys):
+                return next(filter(None, (_match(labels, key) for key in keys)), "")
+        return ""
 
-    def _class_number(self, key: str, value: Any) -> float:
-        if _is_missing(value):
-            return math.nan
-        name = str(value if isinstance(value, str) else np.asarray(value).item()).strip()
-        name = name.removesuffix(".0") if name[:-2].lstrip("-").isdecimal() else name
-        known = [each.casefold() for each in self.classes[key]]
-        if name.casefold() in known:
-            return known.index(name.casefold())
-        self.classes[key].append(name)
-        return len(known)
+    def _read(
+        self, labels: dict[str, Any], key: str, column: str | None, sizes: tuple[int, ...]
+    ) -> np.ndarray:
+        """A column's numbers, or without one those of a derivative. One NaN if it is missing."""
+        if isinstance(value := labels.get(key), ValueError):
+            raise value
+        if is_missing(value):
+            return to_numbers(None)
+        try:
+            if column in self.classes:
+                self.used[key.lower()], numbering = "", self._numberings[column]
+                self.classes[column] = numbering.names
+                return to_numbers(numbering.number(value))
+            numbers = to_numbers(re.sub(UNIT, "", value) if isinstance(value, str) else value)
+            if len(numbers) not in sizes:
+                expected = " or ".join(map(str, sizes))
+                raise ValueError(f"has {len(numbers)} numbers, where {expected} should be")
+            return numbers * self._factor(labels, key, converts=column not in self.targets)
+        except ValueError as error:
+            raise ValueError(f"'{key}' {error}") from None
+
+    def _factor(self, labels: dict[str, Any], key: str, converts: bool) -> float:
+        """What turns a label into eV. A target keeps its unit, which must not change."""
+        unit = _stated_unit(labels, key, converts)
+        if converts:
+            unit = unit or _stated_unit(labels, _match(labels, self.energy or ""), converts)
+            if unit and self.energy_unit not in (None, unit):
+                raise ValueError(f"is in {unit}, but its unit was given as {self.energy_unit}")
+            unit = unit or self.energy_unit or ""
+        first = self.used.setdefault(key.lower(), unit)
+        if (first or "eV") != (unit or "eV") and not (converts and first and unit):
+            raise ValueError(f"is in {unit or 'no unit'} here, but in {first or 'none'} before")
+        return ENERGY_UNITS[unit or "eV"][0] if converts else 1
 
     def check_found(self, source: str, with_values: bool = True) -> None:
         for key in filter(None, [*self.columns, self.forces, self.stress]):
@@ -88,36 +126,20 @@ class Labels:
                 raise ValueError(f"{source} has no values for '{key}'")
 
 
-def _is_missing(value: Any) -> bool:
-    if isinstance(value, str):
-        return value.strip().lower() in _MISSING
-    return value is None or (isinstance(value, float) and math.isnan(value))
-
-
-def _look_up(labels: Mapping[str, Any], key: str) -> Any:
-    if key in labels:
-        return labels[key]
-    matches = [each for each in labels if each.lower() == key.lower()]
+def _match(labels: dict[str, Any], key: str) -> str:
+    """The key as the record spells it, or ``""``."""
+    matches = [key] if key in labels else [each for each in labels if each.lower() == key.lower()]
     if len(matches) > 1:
         raise ValueError(f"'{key}' could be any of {', '.join(matches)}")
-    return labels[matches[0]] if matches else None
+    return "".join(matches)
 
 
-def _numbers(key: str, value: Any, sizes: tuple[int, ...]) -> np.ndarray | None:
-    if _is_missing(value):
-        return None
-    try:
-        numbers = np.asarray(value.split() if isinstance(value, str) else value, float).ravel()
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"'{key}' is '{value}', which is no number. Decimals need a point, and words need "
-            "classification."
-        ) from None
-    if len(numbers) not in sizes:
-        expected = " or ".join(map(str, sizes))
-        raise ValueError(f"'{key}' has {len(numbers)} numbers, where {expected} should be")
-    if math.isfinite(numbers @ numbers):
-        return numbers
-    if np.isinf(numbers).any():
-        raise ValueError(f"'{key}' is infinite")
-    return None if np.isnan(numbers).all() else numbers
+def _stated_unit(labels: dict[str, Any], key: str, converts: bool) -> str:
+    """From the value, from a key such as ``energy_unit`` or ``units``, or from the key itself."""
+    texts = [labels[key]] if isinstance(labels.get(key), str) else []
+    for name, value in labels.items():
+        if (found := UNIT_KEY.fullmatch(name.lower())) and (found[1] or "") in key.lower():
+            texts.append(text := "" if is_missing(value) else str(value))
+            if converts and ("bohr" in text.lower() or (found[1] and text and not unit_in(text))):
+                raise ValueError(f"is in {text}. Give it in a unit such as eV, and lengths in Å.")
+    return next(filter(None, map(unit_in, [*texts, key])), "")

@@ -20,25 +20,28 @@ from tqdm import tqdm
 
 from .._extras import require
 from .._files import atomic_folder
-from ._ase_files import labelled
+from ..readers.ase_files import labelled
+from ..readers.labels import ENERGY_UNITS, unit_in
+from ..readers.molecules import entries_of, is_table
+from ..readers.plausibility import check_entries
+from ..readers.structures import Entries, Structure
 from ._flat import FlatStructures
-from ._labels import ENERGY_UNITS, Labels
-from ._plausibility import check_entries
-from ._structures import Entries, Structure
-from .molecule_files import entries_of, is_table
+from ._labels import UNIT_KEY, Labels
 
-_VERSION = 1  # of the files under the root, which are rebuilt when it changes
+_VERSION = 2  # of the files under the root, which are rebuilt when it changes
 _ARRAYS = {
     "z": ("<i8", ()),
     "pos": ("<f8", (3,)),
     "forces": ("<f8", (3,)),
+    "atom_y": ("<f8", ()),
     "starts": ("<i8", ()),
     "y": ("<f8", ()),
     "cell": ("<f8", (3, 3)),
     "pbc": ("?", (3,)),
     "stress": ("<f8", (3, 3)),
 }
-_MISSING = {"cell": np.zeros(9), "pbc": np.zeros(3, bool), "stress": np.full(9, math.nan)}
+_MISSING = {"cell": [0] * 9, "pbc": [False] * 3, "stress": [math.nan] * 9, "atom_y": []}
+_VECTORS_AND_TENSORS = (3,), (9,), (3, 3)  # in a Data, whatever its number of atoms
 
 
 class AtomsDataset(Dataset):
@@ -46,18 +49,24 @@ class AtomsDataset(Dataset):
 
     Each ``Data`` has ``z``, ``pos`` and ``y``, a row with the energy, the targets and the classes'
     numbers. It has ``forces``, ``stress``, ``cell`` and ``pbc`` if any structure does. Labels are
-    float64, and NaN where they are missing. Keys match in any letter case.
+    float64, and NaN where they are missing. Keys match in any letter case. A lone target that is a
+    label for each atom is given as ``atom_y``, with a row for each, and ``y`` is then NaN.
 
     Args:
         source: A file that :func:`read_molecules` reads, or any number of ASE's ``Atoms`` or of
             ``Data``, such as PyG's ``MD17``.
-        energy: The energy's key; ``"energy"`` unless there are ``targets`` or ``classes``.
-        forces: The key of its forces; by default ``"forces"``, if present. ``""`` ignores them.
-        stress: The same for stress, which has ASE's sign and is given as 6 or 9 numbers.
-        targets: The keys of other numbers. A lone target may be a vector or a 3 x 3 tensor.
+        energy: The energy's key. Unless there are ``targets`` or ``classes``, the default is
+            ``"energy"``, or ``"REF_energy"`` in a file without that.
+        forces: The key of its forces. By default it is the energy's sibling, such as
+            ``"REF_forces"``, or else ``"forces"``, if present. ``""`` ignores them.
+        stress: The same for stress, which has ASE's sign and is given as 6 or 9 numbers. A key
+            with ``virial`` in it is read as one: the stress is minus the virial over the volume.
+        targets: The keys of other numbers, which keep their unit. A lone target may be a vector or
+            a 3 x 3 tensor.
         classes: The keys of categories.
-        energy_unit: ``"eV"``, ``"kcal/mol"``, ``"kJ/mol"`` or ``"hartree"``; by default eV, and
-            kcal/mol for ``MD17``. Energy, forces and stress are converted to eV. Lengths are Å.
+        energy_unit: ``"eV"``, ``"meV"``, ``"kcal/mol"``, ``"kJ/mol"``, ``"hartree"`` or ``"Ry"``.
+            By default it is what the file states, or else eV, and kcal/mol for ``MD17``. Energy,
+            forces and stress are converted to eV. Lengths are Å.
         root: Keep the arrays on disk under this folder, for sets larger than memory. A file is
             read again only if it has changed.
         transform: Applied to each structure when it is read.
@@ -82,7 +91,7 @@ class AtomsDataset(Dataset):
     ) -> None:
         require("ase")
         super().__init__(None, transform)
-        energy_unit = energy_unit or ("kcal/mol" if isinstance(source, MD17) else "eV")
+        energy_unit = energy_unit or ("kcal/mol" if isinstance(source, MD17) else None)
         labels = _name_labels(energy, forces, stress, targets, classes, energy_unit)
         source = Path(source) if isinstance(source, str) else source
         self.name = source.name if isinstance(source, Path) else type(source).__name__
@@ -107,6 +116,12 @@ class AtomsDataset(Dataset):
             f"{self.name}, {count:,} of {self.len():,} structures: {note}"
             for note, count in self.notes.items()
         ]
+        found, used = self.labels.found, self.labels.used
+        if (unit := used.get((self.labels.energy or "").lower())) and unit != "eV":
+            notes.append(f"{self.name}: '{self.labels.energy}' converted from {unit} to eV")
+        unused = [key for key in found if found[key] and key.lower() not in used]
+        if unused := [key for key in unused if not UNIT_KEY.fullmatch(key.lower())]:
+            notes.append(f"{self.name}: labels left unused: {', '.join(unused)}")
         return notes + [f"Skipped {reason}" for reason in self.skipped]
 
     def read_alike(self, source: str | Path | Iterable[Any]) -> Self:
@@ -125,9 +140,12 @@ class AtomsDataset(Dataset):
                 array = np.frombuffer(self._buffers[key], dtype)
             else:
                 array = np.asarray(np.memmap(self._folder / key, dtype, "r"))
-            arrays[key] = array.reshape(-1, *((self.labels.width or 1,) if key == "y" else shape))
+            if key in ("y", "atom_y"):
+                is_filler = key == "y" and "atom_y" in self._present
+                shape = (1 if is_filler else self.labels.width or 1,)
+            arrays[key] = array.reshape(-1, *shape)
         of_atoms: dict[str, np.ndarray] = {
-            key: arrays.pop(key) for key in ("z", "pos", "forces") if key in arrays
+            key: arrays.pop(key) for key in ("z", "pos", "forces", "atom_y") if key in arrays
         }
         return FlatStructures(of_atoms, arrays, arrays.pop("starts"))
 
@@ -148,22 +166,22 @@ def _name_labels(
     stress: str | None,
     targets: Any,
     classes: Any,
-    unit: str,
+    unit: str | None,
 ) -> Labels:
     targets, classes = ([each] if isinstance(each, str) else each for each in (targets, classes))
-    if energy is None and (named := [key for key in targets if key.lower() == "energy"]):
+    named = [key for key in targets if key.lower() == "energy"]
+    if energy is None and named and (forces or stress or unit):  # which only an energy has
         energy, targets = named[0], [key for key in targets if key != named[0]]
     if energy is None and forces and len(targets) == 1:
         energy, targets = targets[0], []
     if energy is None and (forces or stress or not (targets or classes)):
         energy = "energy"
-    units = {each.lower(): each for each in ENERGY_UNITS}
-    if unit.lower() not in units:
+    if unit and not unit_in(unit):
         raise ValueError(f"The energy's unit must be one of {', '.join(ENERGY_UNITS)}, not {unit}")
-    if energy is None and unit.lower() != "ev":
+    if energy is None and unit and unit_in(unit) != "eV":
         raise ValueError(f"Only an energy is converted from {unit}: name its key as the energy")
     known = {key: list(classes[key]) if isinstance(classes, dict) else [] for key in classes}
-    labels = Labels(energy, forces, stress, list(targets), known, units[unit.lower()])
+    labels = Labels(energy, forces, stress, list(targets), known, unit_in(unit or ""))
     if len(set(labels.columns)) < len(labels.columns):
         raise ValueError(f"A key is named twice among {', '.join(labels.columns)}")
     return labels
@@ -189,27 +207,24 @@ def _store(source: Any, name: str, labels: Labels, root: Path) -> Path:
 def _entries(source: Any) -> Entries:
     if isinstance(source, Path):
         return entries_of(source)
-    return (("", partial(_from_object, each)) for each in source)
-
-
-def _from_object(item: Any) -> Structure:
-    """With copies of the labels, since a source may go on to change the object that it gave."""
-    structure = _from_data(item) if isinstance(item, Data) else labelled(item)
-    for key, value in structure.labels.items():
-        if isinstance(value, torch.Tensor):
-            structure.labels[key] = value.detach().to("cpu", copy=True)
-        elif isinstance(value, np.ndarray | list):
-            structure.labels[key] = value.copy()
-    return structure
+    return (("", partial(_from_data if isinstance(x, Data) else labelled, x)) for x in source)
 
 
 def _from_data(item: Data) -> Structure:
-    labels = item.to_dict()
+    labels = {
+        key: value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+        for key, value in item.to_dict().items()
+    }
     if "z" not in labels or "pos" not in labels:
         raise ValueError("The data lacks 'z' or 'pos'")
-    keys = labels.keys() & {"z", "pos", "cell", "pbc"}
-    arrays = {key: torch.as_tensor(labels.pop(key)).numpy(force=True) for key in keys}
-    return Structure.of(**arrays)._replace(labels=labels)
+    arrays = {key: labels.pop(key) for key in labels.keys() & {"z", "pos", "cell", "pbc"}}
+    shapes = {key: getattr(value, "shape", ()) for key, value in labels.items()}
+    per_atom = [
+        key
+        for key, shape in shapes.items()
+        if shape[:1] == (len(arrays["z"]),) != (1,) and shape not in _VECTORS_AND_TENSORS
+    ]
+    return Structure.of(**arrays, labels=labels, per_atom=per_atom)
 
 
 def _write(source: Any, name: str, labels: Labels, streams: dict[str, Any]) -> dict[str, Any]:
@@ -233,16 +248,16 @@ def _write(source: Any, name: str, labels: Labels, streams: dict[str, Any]) -> d
             continue
         arrays, atoms = structure.arrays, len(structure.arrays["z"])
         try:
-            known = labels.extract(structure.labels, atoms)
+            known = labels.extract(structure)
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
         if has_header and not total:  # which is all there is to find
             labels.check_found(name, with_values=False)
-        if "stress" in known and not ("cell" in arrays and np.linalg.det(arrays["cell"])):
-            del known["stress"]
         if not known:
             skipped.append(f"{place}: It has no label")
             continue
+        if total and ("atom_y" in known) != ("atom_y" in present):
+            raise ValueError(f"{place}: The target is a label for each atom in only some records")
         total += atoms
         present.update(known, arrays)
         notes.update(structure.notes)

@@ -4,12 +4,25 @@ A raw label is a file's text, a number, or an array or tensor of numbers.
 """
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from scipy import constants
 
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null"}
+# Each unit's size in eV, and how files spell it. Au is gold.
+ENERGY_UNITS = {
+    "eV": (1.0, "ev"),
+    "meV": (1e-3, "mev"),
+    "kcal/mol": (1000 * constants.calorie / (constants.N_A * constants.e), "kcal(?:.?mole?)?"),
+    "kJ/mol": (1000 / (constants.N_A * constants.e), "kj(?:.?mole?)?"),
+    "hartree": (constants.value("Hartree energy in eV"), r"hartrees?|ha|e_?h|a\.u\.?|(?-i:au|AU)"),
+    "Ry": (constants.value("Rydberg constant times hc in eV"), "ry|rydbergs?"),
+}
+_SPELLINGS = "|".join(spelling for _, spelling in ENERGY_UNITS.values())
+UNIT = rf"[(\[]?(?i:(?<![a-z])(?:{_SPELLINGS})(?![a-z]))[)\]]?"  # a pattern for any of them
 
 
 def is_missing(value: Any) -> bool:
@@ -17,6 +30,12 @@ def is_missing(value: Any) -> bool:
     if isinstance(value, str):
         return value.strip().lower() in _MISSING
     return value is None or (isinstance(value, float | np.floating) and math.isnan(value))
+
+
+def unit_in(text: str) -> str | None:
+    """The key in ``ENERGY_UNITS`` of the unit that a text such as ``E (kcal/mol)`` names."""
+    word = "".join(re.findall(UNIT, text)[-1:]).strip("()[]").lower()
+    return next((name for name, unit in ENERGY_UNITS.items() if re.fullmatch(unit[1], word)), None)
 
 
 def to_numbers(value: Any) -> np.ndarray:

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..datasets import AtomsDataset
-from ..datasets._plausibility import DOUBTS
 from ..elements import symbol
 from ..models import ForceField, MoleculeNet, load_model
+from ..readers.plausibility import DOUBTS
 from ._objective import ENERGY_WEIGHT, Objective, Target
 from ._structures import PROPERTY_MODEL, Survey, structure_split
 from ._targets import choose_readouts, lay_out

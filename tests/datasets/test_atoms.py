@@ -83,13 +83,13 @@ def test_csv_as_users_save_it(write, save):
         ("a.xyz", FRAMES, {"energy": "E"}, "no label 'E'. The keys found are: forces.*gap"),
         ("a.xyz", FRAMES, {"forces": "F"}, "no label 'F'"),
         ("a.xyz", FRAMES, {"targets": "kind"}, "record 1: 'kind' is 'salt'"),
-        ("a.csv", TABLE, {}, "no label 'energy'. The keys found are: name, smiles, logS, active"),
-        ("a.csv", "smiles;y\nC;1,5\n", {"targets": "y"}, "Decimals need a point"),
-        ("a.csv", "smiles,y\nC,1,5\n", {"targets": "y"}, "3 cells"),
+        ("a.csv", TABLE, {}, "no label 'energy'. The keys found are: name, logS, active"),
+        ("a.csv", "smiles\ty\nC\t1,500\n", {"targets": "y"}, "Decimals need a point"),
+        ("a.csv", "smiles,y\nC,1,5\n", {"targets": "y"}, "more than the header's 2 cells"),
         ("a.csv", "smiles,y\nC,\n", {"targets": "y"}, "no values for 'y'"),
         ("a.csv", 'smiles,y\n"C,1\nO,2\n', {"targets": "y"}, "not valid CSV"),
         ("a.csv", "mol,y\nC,1\n", {"targets": "y"}, "Name one column 'smiles'"),
-        ("a.txt", "hello\n", {}, "knows the format"),
+        ("a.dunno", "hello\n", {}, "knows the format"),
     ],
 )
 def test_errors_name_the_cause(write, name, text, keys, message):
@@ -110,7 +110,7 @@ def test_forces_belong_to_the_energy_alone(write):
     path = write("a.xyz", FRAMES)
     assert "forces" not in AtomsDataset(path, targets="gap")[0]
     assert "forces" not in AtomsDataset(path, forces="")[0]
-    assert "forces" in AtomsDataset(path, targets=["gap", "energy"])[0]
+    assert "forces" in AtomsDataset(path, energy="energy", targets="gap")[0]
 
 
 def test_sdf_properties(tmp_path):
@@ -150,7 +150,7 @@ def test_crystal_files_from_windows(tmp_path, write, name):
 
 def test_a_truncated_archive_is_refused(tmp_path):
     (tmp_path / "a.xyz.gz").write_bytes(gzip.compress(FRAMES.encode())[:-12])
-    with pytest.raises(ValueError, match="damaged"):
+    with pytest.raises(ValueError, match="ended before"):
         AtomsDataset(tmp_path / "a.xyz.gz")
 
 

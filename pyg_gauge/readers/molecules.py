@@ -12,18 +12,20 @@ from typing import Any, NamedTuple
 from torch_geometric.data import Data
 
 from .._extras import require
-from . import _ase_files, _rdkit_files, _xyz_files
-from ._plausibility import check_entries
-from ._rdkit_molecules import from_smiles
-from ._structures import Entries
+from . import ase_files, pdb, rdkit_files, tables, xyz
+from .plausibility import check_entries
+from .structures import Entries
+from .text import open_text
 
-_READERS = {
-    **dict.fromkeys([".sdf", ".sd", ".mol"], _rdkit_files.sdf_entries),
-    **dict.fromkeys([".pdb", ".ent"], _rdkit_files.pdb_entries),
-    **dict.fromkeys([".smi", ".smiles"], _rdkit_files.smiles_entries),
-    **dict.fromkeys([".csv", ".tsv"], _rdkit_files.table_entries),
-    **dict.fromkeys([".xyz", ".extxyz"], _xyz_files.xyz_entries),
-    ".mol2": _rdkit_files.mol2_entries,
+_READERS: dict[str, Any] = {
+    **dict.fromkeys([".sdf", ".sd", ".mol"], rdkit_files.sdf_entries),
+    **dict.fromkeys([".smi", ".smiles"], rdkit_files.smiles_entries),
+    **dict.fromkeys([".pdb", ".ent"], pdb.pdb_entries),
+    **dict.fromkeys([".csv", ".tsv", ".txt"], tables.text_entries),
+    **dict.fromkeys([".xyz", ".extxyz"], xyz.xyz_entries),
+    ".xlsx": tables.workbook_entries,
+    ".mol2": rdkit_files.mol2_entries,
+    ".cif": ase_files.cif_entries,
 }
 _COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -47,7 +49,7 @@ def read_molecules(source: str | Path, strict: bool = True) -> Iterator[Record]:
     molecule that cannot be read keeps its place, as a record with an ``error``.
 
     Args:
-        source: A file that RDKit or ASE reads, a CSV file with a column of SMILES, or a SMILES.
+        source: A file that RDKit or ASE reads, a table with a column of SMILES, or a SMILES.
         strict: Refuse a structure that seems to lack hydrogens or to have the wrong units.
             Otherwise that is a note, as suits dimers, radicals and clusters.
     """
@@ -61,35 +63,30 @@ def read_molecules(source: str | Path, strict: bool = True) -> Iterator[Record]:
 
 
 def _reader(path: Path) -> Any:
-    plain = path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
-    return _READERS.get(plain.suffix.lower())
+    suffix = (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
+    # Programs write their logs to .txt, as spreadsheets do their tables.
+    return None if suffix == ".txt" and ase_files.format_of(path) else _READERS.get(suffix)
 
 
 def is_table(path: Path) -> bool:
-    return _reader(path) is _rdkit_files.table_entries
+    return _reader(path) in (tables.text_entries, tables.workbook_entries)
 
 
 def entries_of(source: str | Path) -> Entries:
     require("rdkit", "ase")
     path = Path(source)
-    if (reader := _reader(path)) is not None:
-        return _text_entries(path, reader)
-    if isinstance(source, Path) or (len(source) < 255 and path.is_file()):
-        return _ase_files.other_entries(path)
-    return iter([(source, partial(from_smiles, source))])
+    if isinstance(source, Path) or _reader(path) or (len(source) < 255 and path.is_file()):
+        return _file_entries(path)
+    return iter([(source, partial(rdkit_files.from_smiles, source))])
 
 
-def _text_entries(path: Path, reader: Any) -> Entries:
-    opener = _COMPRESSED.get(path.suffix.lower(), open)
-    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as lines:
+def _file_entries(path: Path) -> Entries:
+    reader = _reader(path)
+    with _COMPRESSED.get(path.suffix.lower(), open)(path, "rb") as stream:
         try:
-            yield from reader(_checked(lines, path))
-        except (EOFError, lzma.LZMAError) as error:
-            raise ValueError(f"{path} is damaged: {error}") from error
-
-
-def _checked(lines: Iterator[str], path: Path) -> Iterator[str]:
-    for line in lines:
-        if "\0" in line:
-            raise ValueError(f"{path} is UTF-16 or binary. Save it as UTF-8.")
-        yield line
+            if reader is None:
+                yield from ase_files.other_entries(path, stream)
+            else:
+                yield from reader(stream if path.suffix.lower() == ".xlsx" else open_text(stream))
+        except Exception as error:  # the libraries raise many kinds
+            raise ValueError(f"Cannot read {path}: {str(error) or 'It is damaged'}") from error

@@ -140,7 +140,7 @@ def test_a_geometry_does_not_depend_on_the_thread_count():
     assert torch.equal(*found)
 
 
-@pytest.mark.parametrize("smiles", ["CCO", "c1ccccc1", "C=O", "O", "CC#N"])
+@pytest.mark.parametrize("smiles", ["CCO", "c1ccccc1", "C=O", "NN", "CC#N"])
 def test_hydrogens_are_not_guessed_without_bonds(read, smiles):
     heavy = Chem.RemoveHs(embedded(smiles))
     assert "Hydrogens are missing" in read("a.pdb", Chem.MolToPDBBlock(heavy))[0].error

@@ -1,1 +1,0 @@
-from ..readers.meshes import parse_mesh, read_mesh  # noqa: F401
