@@ -25,15 +25,15 @@ def atomic_number(name: str) -> int | None:
 def guess_element(name: str, residue: str = "", organic: bool = False) -> int:
     """The atomic number behind a name or type such as ``HW1``. ``CA`` is carbon if ``organic``."""
     word, residue = (re.findall("[A-Za-z]+|$", each)[0] for each in (name, residue))
-    one, two = atomic_number(word[:1]), atomic_number(word[:2])
+    first, both = word[:1].upper(), atomic_number(word[:2])
     if word in _SYMBOLS or word == residue:  # an ion is a residue of its own name
         z = atomic_number(word)
-    elif one not in (1, 6, 7, 8, 15, 16) or word[:2].upper() in ("CL", "SI", "SE"):
-        z = two
-    elif two and len(word) == 2 and not organic:
-        raise ValueError(f"'{name}' could be {symbol(one)} or {symbol(two)}. Give the elements.")
+    elif first not in ("H", "C", "N", "O", "P", "S") or word[:2].upper() in ("CL", "SI", "SE"):
+        z = both
+    elif both and len(word) == 2 and not organic:
+        raise ValueError(f"'{name}' could be {first} or {symbol(both)}. Give the elements.")
     else:
-        z = one
+        z = atomic_number(first)
     if z is None:
         raise ValueError(f"Unknown element '{name}'")
     return z

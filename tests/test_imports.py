@@ -50,7 +50,7 @@ def test_the_layers_load_no_compiler_and_no_extra():
         "pyg_gauge.models.Calculator",
         "pyg_gauge.datasets.read_molecules('C')",
         "pyg_gauge.datasets.AtomsDataset('a.xyz')",
-        "pyg_gauge.datasets.mesh_files.parse_mesh(b'', 'a.ply')",
+        "pyg_gauge.readers.meshes.parse_mesh(b'', 'a.stl')",
         "pyg_gauge.datasets.QM9(folder)",
         "pyg_gauge.datasets.SphereSeries('a.nc', 1, ['t'])",
         "pyg_gauge.plot.plot_learning_curve([], 'mae', 'eV', 'run')",

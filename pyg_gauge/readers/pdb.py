@@ -44,8 +44,8 @@ def _parse(rows: list[str], crystal: str, notes: list[str]) -> Structure:
         if location == " " and 0 < (occupancy or 1) < 0.99:
             raise ValueError(PARTIAL.format(occupancy))
         if (number := atomic_number(element) if element.isalpha() else None) is None:
-            # A name that starts in the second of its columns has an element of one letter.
-            number = guess_element(name, residue, organic=not row[12].isalpha())
+            # By the standard, only a short name in the first column has an element of two letters.
+            number = guess_element(name, residue, organic=len(name) == 4 or not row[12].isalpha())
             notes.append(GUESSED)
         z.append(number)
         pos.append(place)

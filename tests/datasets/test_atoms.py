@@ -188,3 +188,19 @@ def test_on_disk(write, tmp_path, monkeypatch):
         with pytest.raises(ZeroDivisionError):
             AtomsDataset(write("a.xyz", FRAMES), root=root)
     assert len(AtomsDataset(path, root=root)) == 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "fingerprint"),
+    [
+        ({}, "c16a9cde35ae66f3e66f19057402a11a"),
+        ({"energy_unit": "kcal/mol"}, "47c45241dd8fe644d7725160fc059900"),
+        (
+            {"energy": "energy", "targets": "gap", "classes": "kind"},
+            "44d44bf4792ba7d12db10050857563dd",
+        ),
+    ],
+)
+def test_fingerprints_that_stored_runs_hold(write, keys, fingerprint):
+    path = write("a.xyz", FRAMES.replace("0 4 3", "0 4.1 3"))  # so that the order counts
+    assert AtomsDataset(path, **keys).fingerprint == fingerprint

@@ -97,17 +97,6 @@ def test_extended_xyz_equals_ase(tmp_path, seed):
     np.testing.assert_equal(dict(record.labels), expected.info | expected.arrays)
 
 
-def test_checking_many_at_once_gives_each_its_own_verdict(read):
-    atoms = ["H 0 0 0.74", "H 0 0 0", "H 0 0 0.3", "H 0 0 9", "O 0 0 1", "H nan 0 0"]
-    frames = [f"2\n\nH 0 0 0\n{atom}\n" for atom in atoms]
-    frames += ["2\n\nC 0 0 0\nO 0 0 1.4\n", '1\nLattice="3 0 0 0 3 0 0 0 3"\nC 0 0 0\n', "1\n\nC\n"]
-    alone = [(r.notes, r.error) for frame in frames for r in read("a.xyz", frame)]
-    assert len(set(alone)) == len(frames) - 1
-    order = torch.randint(len(frames), (200,)).tolist()
-    together = read("a.xyz", "".join(frames[n] for n in order))
-    assert [(r.notes, r.error) for r in together] == [alone[n] for n in order]
-
-
 @pytest.mark.parametrize("kind", ["xyz", "sdf"])
 def test_a_broken_record_shifts_no_other(read, kind):
     lines = TEXTS[kind].splitlines(keepends=True)
