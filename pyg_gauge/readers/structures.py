@@ -18,7 +18,7 @@ class Structure:
     notes: list[str] = field(default_factory=list)
     labels: dict[str, Any] = field(default_factory=dict)  # a ValueError for one that is unusable
     per_atom: Collection[str] = ()  # the labels that have a row for each atom
-    charge: int = 0
+    charge: float = 0
     may_lack_hydrogens: bool = False
 
     @classmethod
@@ -29,7 +29,8 @@ class Structure:
             raise ValueError("Expected one or more atoms, each with a position in 3D")
         if cell is not None and (flags := np.full((1, 3), pbc, bool)).any():
             arrays |= {"cell": np.array(cell, np.float64).reshape(1, 3, 3), "pbc": flags}
-        return cls(arrays, **{"may_lack_hydrogens": "cell" not in arrays} | fields)
+        fields.setdefault("may_lack_hydrogens", "cell" not in arrays)
+        return cls(arrays, **fields)
 
     def to_data(self) -> Data:
         return Data(**{key: torch.from_numpy(array) for key, array in self.arrays.items()})

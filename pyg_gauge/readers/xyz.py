@@ -81,7 +81,7 @@ def _header(comment: str) -> dict[str, Any]:
 
 def _cell(header: dict[str, Any], vectors: list[list[str]]) -> tuple[np.ndarray, list[bool]]:
     """The cell and its periodic axes, which are taken out of the header."""
-    key = "cell" if "lattice" not in header and np.size(header.get("cell")) > 1 else "lattice"
+    key = "cell" if "lattice" not in header and np.size(header.get("cell", 0)) > 1 else "lattice"
     cell = np.array(header.pop(key, vectors), float).ravel()
     pbc = [axis < len(cell) / 3 for axis in range(3)]
     if "pbc" in header:
