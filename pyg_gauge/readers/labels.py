@@ -5,6 +5,7 @@ A raw label is a file's text, a number, or an array or tensor of numbers.
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -65,6 +66,7 @@ def class_name(value: Any) -> str | None:
     A number that is not whole is no class, and raises a ``ValueError`` as in :func:`to_numbers`.
     """
     text = " ".join(str(value.item() if hasattr(value, "item") else value).split())
+    text = unicodedata.normalize("NFC", text)  # macOS stores accents apart
     if value is None or is_missing(text):
         return None
     try:

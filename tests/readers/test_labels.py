@@ -26,6 +26,7 @@ def test_spellings_of_a_class():
     assert [classes.number(value) for value in values] == [0, 0, 0, 0, 0, 1, 1, 2, 2, 3]
     assert classes.names == ["1", "Head", "0", "1_2"]
     assert Classes(classes.names).number("HEAD") == 1
+    assert classes.number("\u00e9") == classes.number("e\u0301")
 
 
 def test_a_real_number_is_no_class():
