@@ -11,6 +11,7 @@ from ..readers.labels import ENERGY_UNITS, UNIT, Classes, is_missing, to_numbers
 from ..readers.structures import Structure
 
 UNIT_KEY = re.compile(r"(?:(.+?)s?[_ ])?units?")
+_OTHER_LENGTHS = re.compile(r"(?i)bohr|gpa\b|kbar|(force|stress).*[\W_](a\.u|(?-i:au|AU)\b)")
 _DERIVATIVES = {"forces": ("forces", "force"), "stress": ("stress", "virial", "virials")}
 _VOIGT = np.array([0, 5, 4, 5, 1, 3, 4, 3, 2])
 
@@ -74,7 +75,7 @@ class Labels:
         if self.energy is None or getattr(self, kind) is not None:
             return _match(labels, getattr(self, kind) or "")
         patterns = [self.energy.lower(), "energy"]
-        patterns += [] if "REF_energy" in self.found else ["ref_energy"]
+        patterns += [] if _match(labels, "REF_energy") else ["ref_energy"]
         for pattern in (each for each in patterns if "energy" in each):
             keys = [pattern.replace("energy", word) for word in _DERIVATIVES[kind]]
             # Once a sibling has been read, the plain key may be of another method.
@@ -140,6 +141,8 @@ def _stated_unit(labels: dict[str, Any], key: str, converts: bool) -> str:
     for name, value in labels.items():
         if (found := UNIT_KEY.fullmatch(name.lower())) and (found[1] or "") in key.lower():
             texts.append(text := "" if is_missing(value) else str(value))
-            if converts and ("bohr" in text.lower() or (found[1] and text and not unit_in(text))):
-                raise ValueError(f"is in {text}. Give it in a unit such as eV, and lengths in Å.")
+            if converts and found[1] and text and not unit_in(text):
+                raise ValueError(f"is in {text}, which is none of {', '.join(ENERGY_UNITS)}")
+    if converts and _OTHER_LENGTHS.search(" ".join([key, *texts])):
+        raise ValueError("is in a unit that is not converted. Give it with lengths in Å.")
     return next(filter(None, map(unit_in, [*texts, key])), "")

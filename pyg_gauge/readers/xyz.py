@@ -18,7 +18,9 @@ from .structures import GUESSED, Entries, Structure, gather
 
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
 _VALUE = rf"{_QUOTED}|{{[^}}]*}}|\[[^=]*\]|[^\s;]*"
-_PAIR = re.compile(rf'({_QUOTED}|\b\w[^\s="]*)\s*=(?:\s+(?!\S+=))?({_VALUE})(\s+{UNIT}(?!\s*=))?')
+_PAIR = re.compile(
+    rf'({_QUOTED}|\b\w[^\s="]{{0,99}})\s*=(?:\s+(?!\S+=))?({_VALUE})(\s+{UNIT}(?!\s*=))?'
+)
 _COLON_PAIR = re.compile(rf"\b(\w+):\s*([-+]?[\d.][^\s,;]*)(\s+{UNIT})?")
 _FRAME_KEYS = "properties", "lattice", "cell", "pbc"
 _ATOM = re.compile(r"\w+(\s+[-+]?[\d.]+\S*){3}")
@@ -75,7 +77,8 @@ def _header(comment: str) -> dict[str, Any]:
         if key in ("stress", "virial") and np.size(value) == 9:  # which come column by column
             value = np.reshape(value, (3, 3)).T
         key = key.lower() if key.lower() in _FRAME_KEYS else key
-        pairs.append((key.strip("\"'"), text + unit if unit else value))
+        words = text.strip("\"'")
+        pairs.append((key.strip("\"'"), words + unit if unit or not words else value))
     return gather(pairs)
 
 

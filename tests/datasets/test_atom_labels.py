@@ -87,8 +87,9 @@ def test_forces_share_the_energys_unit_unless_they_state_one(load):
     options = {"columns": "forces:R:3", "values": "1 0 0"}
     assert load("energy=1 Ha", **options)[0].forces[0, 0] == pytest.approx(units.Hartree)
     assert load("energy=1 Ha force_unit=eV/Ang", **options)[0].forces[0, 0] == 1
-    with pytest.raises(ValueError, match="lengths in Å"):
-        load("energy=1 Ha forces_unit=Ha/Bohr", **options)
+    for stated in ("forces_unit=Ha/Bohr", "units=a.u."):
+        with pytest.raises(ValueError, match="lengths in Å"):
+            load(f"energy=1 Ha {stated}", **options)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,8 @@ def test_forces_share_the_energys_unit_unless_they_state_one(load):
         (["energy=1 Ha", "energy=1"], {}, "record 2: 'energy' is in no unit here"),
         (["gap=1 Ha", "gap=1 eV"], {"targets": "gap"}, "is in eV here, but in hartree before"),
         (["Total energy=-7 Kinetic energy=6"], {}, "'energy' is repeated"),
+        (["energy=1 energy_unit=cm-1"], {}, "is in cm-1, which is none of eV"),
+        (['energy="" gap=1'], {}, "no values for 'energy'"),
         (["gap=0.37"], {"classes": "gap"}, "a real number and no class"),
     ],
 )
