@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import __version__
+from ._signals import Stopped, stop_on_signals
 
 
 def _positive(text: str) -> float:
@@ -28,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
 
     shared = argparse.ArgumentParser(add_help=False)
     option = shared.add_argument
-    option("--minutes", type=_positive, default=10.0, metavar="M", help="time budget (default: 10)")
+    option("--minutes", type=_positive, metavar="M", help="time budget (default: 10)")
     option("--steps", type=_count, metavar="S", help="a budget of steps, in place of the time")
     option("--root", type=Path, default="datasets", metavar="DATA", help="default: datasets")
     option("--out", type=Path, metavar="RUN", help="run folder (default: a new one under runs)")
@@ -84,6 +85,7 @@ def _add_atoms_options(atoms: argparse.ArgumentParser) -> None:
     option("--chiral", action="store_true", help="SE(3): let mirror images differ")
     option("--valid-share", type=_positive, default=0.05, metavar="SHARE", help="default: 0.05")
     option("--fine-tune", metavar="RUN", help="start from a saved or a shipped model")
+    option("--keep-outliers", action="store_true", help="learn even from labels that look absurd")
     option("--on-disk", action="store_true", help="keep the data under --root, not in memory")
     atoms.set_defaults(command=_train_atoms)
 
@@ -94,11 +96,12 @@ def _network_options(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
-    from lightning.pytorch.utilities import rank_zero_only
+    import torch.distributed as dist
 
     from .train import fit
 
-    task.batch_size = options.batch_size or task.batch_size
+    if options.batch_size is not None:
+        task.batch_size = options.batch_size
     team = options.devices, options.nodes
     results = fit(task, options.minutes, options.out, options.seed, *team, options.steps)
     speed = (
@@ -109,7 +112,8 @@ def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
         f"{kind.capitalize()} {name}: {value:.4g} {task.units[name]}".rstrip()
         for name, value in results[kind].items()
     ]
-    rank_zero_only(print)(speed, *tests, *remarks, sep="\n")
+    if not dist.is_initialized() or dist.get_rank() == 0:
+        print(speed, *tests, *remarks, sep="\n")
     return 0
 
 
@@ -133,7 +137,10 @@ def _train_atoms(options: argparse.Namespace) -> int:
     labels = *keys, options.target, options.classify, options.energy_unit
     train = AtomsDataset(options.train, *labels, options.root if options.on_disk else None)
     choices = options.seed, options.valid_share, options.readout, options.fine_tune
-    return _fit(atoms_task(train, options.test, *choices, **_network_options(options)), options)
+    task = atoms_task(
+        train, options.test, *choices, options.keep_outliers, **_network_options(options)
+    )
+    return _fit(task, options)
 
 
 def _train_ico_mnist(options: argparse.Namespace) -> int:
@@ -162,8 +169,7 @@ def _predict(options: argparse.Namespace) -> int:
     return int(write_predictions(model, options.inputs, sys.stdout) > 0)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+def _run(options: argparse.Namespace) -> int:
     try:
         return options.command(options)
     except BrokenPipeError:  # the reader, such as head, has seen enough
@@ -178,6 +184,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     ) as error:
         print(f"pyg-gauge: error: {error}", file=sys.stderr)
         return 1
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        with stop_on_signals():
+            return _run(options)
+    except Stopped as stop:
+        stop.report()
+        return stop.status
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
 """The smallest task: a line through points."""
 
+import itertools
+import signal
+
+import pytest
 import torch
 from torch_geometric.data import Data
 
-from pyg_gauge.train import Split, Task
+from pyg_gauge.train import Split, Task, fit
 
 
 class Line(torch.nn.Linear):
@@ -32,3 +36,26 @@ def line_task(valid_slope=2.0, die_after=None):
     return Task(
         "line", Line(1, 1), *splits, loss, metrics, {"mae": "m"}, batch_size=8, learning_rate=0.05
     ), seen
+
+
+def at_call(number, function, action):
+    """``function``, with ``action`` ahead of one of its calls."""
+    calls = itertools.count(1)
+
+    def wrapped(*arguments):
+        if next(calls) == number:
+            action()
+        return function(*arguments)
+
+    return wrapped
+
+
+def terminate():
+    signal.raise_signal(signal.SIGTERM)
+
+
+def begin(task, out=None, steps=8, **options):
+    """Leave a run unfinished, after its second step."""
+    task.loss = at_call(2, task.loss, terminate)
+    with pytest.raises(SystemExit):
+        fit(task, out=out, steps=steps, **options)

@@ -29,7 +29,7 @@ def die_at(step, folder):
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
         changes = writes or event in ("os.rename", "os.remove")
         if changes and str(arguments[0]).startswith(str(folder)) and next(steps) == step:
-            if writes:
+            if writes and not os.path.isdir(arguments[0]):
                 Path(arguments[0]).write_bytes(b"half")
             os.kill(os.getpid(), signal.SIGKILL)
 

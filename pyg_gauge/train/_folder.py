@@ -1,90 +1,134 @@
-"""Which folder a run belongs in, by the settings in its ``run.json``."""
+"""A folder, and the one run that it belongs to."""
 
-import inspect
 import itertools
 import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
+import torch
+
 from .._files import write_atomically
-from ..models import ForceField, MoleculeNet
-from .task import Task
+from ._budget import Progress, budget_of, spent_of
+from ._settings import Settings, are_settings, conflict, repeats_choices
+
+_MODEL_FILES = "model.json", "weights.pt"
+_RUN_FILES = *_MODEL_FILES, "metrics.json", "last.ckpt", "learning_curve.png"
+_RESULTS = {"task", "test", "validation", "samples_per_second", "history"}
+_CHECKPOINT = {"progress", "state_dict", "optimizer_states", "loops", "global_step", "epoch"}
 
 
-def read_json(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+class Occupied(ValueError):
+    """The folder holds something other than the wanted run, or the run is live."""
 
 
-def network(task: Task) -> Any:
-    return task.model.model if isinstance(task.model, ForceField) else task.model
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.checkpoint = self.path / "last.ckpt"
+
+    def stored_settings(self, wanted: Settings) -> Settings | None:
+        """Those of the wanted run, or ``None`` if the folder is free. All else is refused."""
+        found = [name for name in _RUN_FILES if (self.path / name).exists()]
+        stored = self._read_json("run.json", are_settings)
+        if stored is None and found:
+            raise Occupied(
+                f"{self.path} holds {found[0]}, but no run.json: it is another run's or a saved "
+                "model's folder. Choose another folder."
+            )
+        if stored is not None and (reason := conflict(wanted, stored)):
+            raise Occupied(f"{self.path} holds {reason}")
+        return stored
+
+    def results(self, stored: Settings) -> dict[str, Any] | None:
+        """The metrics, if the run has finished."""
+
+        def are_results(found: Any) -> bool:
+            is_whole = isinstance(found, dict) and found.keys() >= _RESULTS
+            return is_whole and all(found.get(key) == stored.get(key) for key in ("task", "run"))
+
+        return self._read_json("metrics.json", are_results)
+
+    def _read_json(self, name: str, is_sound: Callable[[Any], bool]) -> Any:
+        path = self.path / name
+        if not path.exists():
+            return None
+        try:
+            content = json.loads(path.read_bytes())
+        except ValueError:
+            content = None
+        if not is_sound(content):
+            raise Occupied(
+                f"{path} is damaged, or is not this run's. Restore it, or choose another folder."
+            )
+        return content
+
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        write_atomically(self.path / name, json.dumps(content, indent=2).encode())
+
+    def read_checkpoint(self, settings: Settings) -> dict[str, Any] | None:
+        """The run's own checkpoint, if it has one. A model that is not the run's is refused."""
+        checkpoint, is_spent = None, False
+        if self.checkpoint.exists():
+            with self.checkpoint.open("rb") as stream:
+                try:
+                    checkpoint = torch.load(stream, map_location="cpu", weights_only=True)
+                    progress = Progress(**checkpoint["progress"])
+                except Exception as error:  # torch has another for each place of the damage
+                    raise self.bad_checkpoint() from error
+            if _CHECKPOINT - checkpoint.keys() or checkpoint.get("run") != settings.get("run"):
+                raise self.bad_checkpoint()
+            is_spent = spent_of(settings, progress) == budget_of(settings)
+        # A run saves its model between its last checkpoint and its metrics.
+        if not is_spent and any((self.path / name).exists() for name in _MODEL_FILES):
+            raise Occupied(
+                f"{self.path} holds a saved model, which training would replace. Move the model, "
+                "or choose another folder."
+            )
+        return checkpoint
+
+    def bad_checkpoint(self) -> Occupied:
+        return Occupied(
+            f"{self.checkpoint} is damaged, is another run's, or holds more than weights. Delete "
+            "it to start this run again, or choose another folder."
+        )
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keep other runs out. The system releases the lock when this process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise Occupied(
+                f"{self.path} is in use by another run that is still going. Stop that one, or "
+                "choose another folder."
+            ) from None
+        with held:
+            yield
 
 
-def run_settings(task: Task, budget: dict[str, Any]) -> dict[str, Any]:
-    settings = {
-        "task": task.name,
-        **budget,
-        "batch_size": task.batch_size,
-        "learning_rate": task.learning_rate,
-        "optimizer": task.optimizer,
-        "model": getattr(network(task), "config", type(network(task)).__name__),
-        "data": task.data,
-    }
-    return json.loads(json.dumps(settings))
-
-
-def stored_settings(folder: Path) -> dict[str, Any]:
-    """With the settings that earlier releases did not write filled in."""
-    stored = read_json(folder / "run.json") or {}
-    if isinstance(stored.get("model"), dict) and "irreps" in stored["model"]:
-        defaults = inspect.signature(MoleculeNet).parameters.values()
-        stored["model"] = {each.name: each.default for each in defaults} | stored["model"]
-    return {"steps": None, "optimizer": "adamw", "data": {}} | stored
-
-
-def _has_earlier_recipe(task: Task, budget: dict[str, Any], folder: Path) -> bool:
-    """Whether this is the task's run, begun before a release changed the task's defaults."""
-    stored, current = stored_settings(folder), run_settings(task, budget)
-    if task.name.startswith("atoms-") and isinstance(current["model"], dict):
-        as_in_0_2 = current | {"model": current["model"] | {"block": "rich"}}
-        return current["model"].get("block") == "smooth" and stored == as_in_0_2
-    as_in_0_1 = {"task": task.name, "optimizer": "adamw"} | budget
-    moved = task.name.startswith(("qm9", "ico-mnist")) and task.optimizer == "soap"
-    return moved and all(stored.get(key) == value for key, value in as_in_0_1.items())
-
-
-def migrate(task: Task, budget: dict[str, Any], folder: Path) -> None:
-    """Give ``task`` the recipe that a run of an earlier release began with."""
-    if not _has_earlier_recipe(task, budget, folder):
-        return
-    stored = stored_settings(folder)
-    task.optimizer = stored["optimizer"]
-    task.batch_size, task.learning_rate = stored["batch_size"], stored["learning_rate"]
-    if isinstance(current := network(task), MoleculeNet):
-        earlier = MoleculeNet(**stored["model"])
-        earlier.reference, earlier.scale = current.reference, current.scale
-        if isinstance(task.model, ForceField):
-            task.model.model = earlier
-        else:
-            task.model = earlier
-
-
-def default_folder(task: Task, budget: dict[str, Any]) -> Path:
+def lock_default_folder(wanted: Settings, locks: ExitStack) -> RunFolder:
+    """The first under ``runs`` that is free, or holds the wanted run unfinished and not live."""
     for number in itertools.count(1):
-        folder = Path("runs") / (task.name + (f"-{number}" if number > 1 else ""))
-        same = stored_settings(folder) == run_settings(task, budget)
-        resumable = same or _has_earlier_recipe(task, budget, folder)
-        if not folder.exists() or (resumable and not (folder / "metrics.json").exists()):
-            break
+        folder = RunFolder(Path("runs") / (wanted["task"] + (f"-{number}" if number > 1 else "")))
+        with ExitStack() as attempt, suppress(Occupied):
+            if _is_open_to(folder, wanted):
+                attempt.enter_context(folder.lock())
+                if _is_open_to(folder, wanted):  # another run may have come and gone meanwhile
+                    locks.enter_context(attempt.pop_all())
+                    break
     return folder
 
 
-def claim(folder: Path, settings: dict[str, Any]) -> None:
-    """Refuse to resume or overwrite another run."""
-    if any((folder / name).exists() for name in ("last.ckpt", "metrics.json", "model.json")):
-        stored = stored_settings(folder)
-        if different := [key for key in settings if stored.get(key) != settings[key]]:
-            raise ValueError(
-                f"{folder} holds another run, with {different[0]} = {stored.get(different[0])}. "
-                "Repeat its settings to resume it, or choose another folder."
-            )
-    write_atomically(folder / "run.json", json.dumps(settings, indent=2).encode())
+def _is_open_to(folder: RunFolder, wanted: Settings) -> bool:
+    if not folder.path.exists():
+        return True
+    if not folder.path.is_dir() or not os.access(folder.path, os.R_OK | os.W_OK):
+        return False
+    if (stored := folder.stored_settings(wanted)) is None:
+        return all(path.name.startswith(".") for path in folder.path.iterdir())
+    return repeats_choices(wanted, stored) and folder.results(stored) is None

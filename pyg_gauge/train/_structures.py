@@ -8,14 +8,31 @@ from torch_geometric.data import Data
 
 from ..datasets._flat import FlatStructures
 from ..models import MoleculeNet
-from .task import Split
+from .task import Split, fingerprint
 
 PROPERTY_MODEL = {"block": "rich"}
 _ATOMS_IN_A_PASS = 4096
 
 
-def structure_split(structures: FlatStructures, members: Tensor, model: MoleculeNet) -> Split:
-    return Split(len(members), lambda rows: model.prepare(structures.collate(members[rows])))
+def structure_split(
+    structures: FlatStructures, members: Tensor, model: MoleculeNet, content: str
+) -> Split:
+    """``content`` identifies the structures and their labels."""
+    return Split(
+        len(members),
+        lambda rows: model.prepare(structures.collate(members[rows])),
+        fingerprint(content, members),
+    )
+
+
+def _mean_atoms(structures: FlatStructures, members: Tensor) -> float:
+    starts = structures.starts
+    return float((starts[members.numpy() + 1] - starts[members.numpy()]).mean())
+
+
+def batches_of(structures: FlatStructures, members: Tensor) -> Iterator[Data]:
+    size = math.ceil(_ATOMS_IN_A_PASS / _mean_atoms(structures, members))
+    return map(structures.collate, members.split(size))
 
 
 class Survey:
@@ -23,8 +40,7 @@ class Survey:
 
     def __init__(self, structures: FlatStructures, members: Tensor) -> None:
         self._structures, self._members = structures, members
-        starts = structures.starts
-        self.atoms = float((starts[members.numpy() + 1] - starts[members.numpy()]).mean())
+        self.atoms = _mean_atoms(structures, members)
         elements, squares, components = set(), 0.0, 0
         self.max_heavy_atoms, self.periodic = 0, False
         for batch in self.batches():
@@ -40,5 +56,4 @@ class Survey:
         self.force_size = max((squares / components) ** 0.5, 0.1) if components else None
 
     def batches(self) -> Iterator[Data]:
-        size = math.ceil(_ATOMS_IN_A_PASS / self.atoms)
-        return map(self._structures.collate, self._members.split(size))
+        return batches_of(self._structures, self._members)

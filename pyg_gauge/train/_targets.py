@@ -34,6 +34,12 @@ def choose_readouts(
     return named
 
 
+def readouts_of_columns(targets: list[Target], readout: str | list[str]) -> list[str]:
+    """From a network's ``readout``, which has one for each class."""
+    outputs = [readout] if isinstance(readout, str) else readout
+    return [outputs[target.outputs.start] for target in targets]
+
+
 def _default_readout(labels: Labels, survey: Survey, key: str) -> str:
     if key == labels.energy:
         return "sum"

@@ -1,5 +1,6 @@
 """Training on a user's own molecules or crystals."""
 
+import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,15 +11,17 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..datasets import AtomsDataset
+from ..datasets._flat import FlatStructures
 from ..elements import symbol
 from ..models import ForceField, MoleculeNet, load_model
 from ..readers.plausibility import DOUBTS
+from ._absurd_labels import screen_test, screen_training
 from ._objective import ENERGY_WEIGHT, Objective, Target
 from ._structures import PROPERTY_MODEL, Survey, structure_split
-from ._targets import choose_readouts, lay_out
+from ._targets import choose_readouts, lay_out, readouts_of_columns
 from ._validation_split import hold_out
 from .references import calibrate, carry_over
-from .task import Task
+from .task import Recipe, Task
 
 _FORCE_MODEL = {
     "irreps": "32x0e+16x1o+16x2e+16x3o",
@@ -35,6 +38,7 @@ def atoms_task(
     valid_share: float = 0.05,
     readout: str | Sequence[str] | None = None,
     fine_tune: MoleculeNet | str | Path | None = None,
+    keep_outliers: bool = False,
     **config: Any,
 ) -> Task:
     """Learn every label of ``train``, with a part of it held out for validation.
@@ -47,15 +51,31 @@ def atoms_task(
         readout: One for all labels, or one for each. By default an energy is a sum, and another
             number is a sum or a mean, whichever the composition of the molecules explains better.
         fine_tune: A model or its folder to start from. Its elements and labels may differ.
+        keep_outliers: Learn from every label. By default an absurd one, such as an energy of -9999,
+            counts as missing, and a remark names its record.
         config: Goes to :class:`~pyg_gauge.models.MoleculeNet`.
     """
     train = train if isinstance(train, AtomsDataset) else AtomsDataset(train)
     test = test if test is None or isinstance(test, AtomsDataset) else train.read_alike(test)
-    structures, labels = train.flat, train.labels
-    learned, held, unit = hold_out(structures, _members(train), valid_share, seed)
+    if "elements" in config:
+        raise ValueError(f"'elements' cannot be chosen: they are those of {train.name}")
+    labels, members = train.labels, _members(train)
+    if "atom_y" in train.flat.of_atoms:
+        raise ValueError(
+            f"'{labels.columns[0]}' in {train.name} is a label for each atom. Apart from forces, "
+            "only labels of whole structures can be learned."
+        )
+    structures, doubted, doubts = (
+        (train.flat, members[:0], []) if keep_outliers else screen_training(train)
+    )
+    learned, held, unit = hold_out(structures, members, valid_share, seed)
+    if len(doubted) and _relies_on(doubted, structures, learned, held):
+        trusted = members[~torch.isin(members, doubted)]
+        learned, held, unit = hold_out(structures, trusted, valid_share, seed)
     survey = Survey(structures, learned)
     if test is not None:
         _check_test(train, test, survey.elements)
+        doubts += [] if keep_outliers else screen_test(train, test)
     readouts = choose_readouts(labels, survey, readout)
     targets, outputs = lay_out(train, readouts)
 
@@ -66,10 +86,10 @@ def atoms_task(
         raise ValueError(f"A fine-tuned model keeps its shape, so '{next(iter(config))}' is fixed")
     stress = "stress" in structures.of_structures
     defaults = _FORCE_MODEL if survey.force_size else PROPERTY_MODEL
-    config = (defaults if source is None else source.config) | config
+    shape = (defaults if source is None else source.config) | config
     torch.manual_seed(seed)
     model = MoleculeNet(
-        **config | {"elements": survey.elements, "readout": outputs if outputs[1:] else outputs[0]}
+        **shape | {"elements": survey.elements, "readout": outputs if outputs[1:] else outputs[0]}
     )
 
     def batches() -> Iterator[Data]:
@@ -94,12 +114,24 @@ def atoms_task(
     objective = Objective(targets, survey.force_size, stress)
     atoms_in_a_batch = 300 if survey.force_size else 800
     sets = {"training": train} | ({} if test is None else {"test": test})
+    tests = {}
+    if test is not None:
+        tests[""] = structure_split(test.flat, _members(test), model, _content(test))
+
+    def rebuild(stored: dict[str, Any]) -> Task:
+        chosen = readouts_of_columns(targets, stored["readout"])
+        free = [] if source is not None else stored.keys() - {"elements", "readout"}
+        shape = {key: stored[key] for key in free}
+        return atoms_task(train, test, seed, valid_share, chosen, source, keep_outliers, **shape)
+
+    options = {"seed": seed, "valid_share": valid_share, "keep_outliers": keep_outliers}
+    recipe = Recipe(options, [*config, *(["readout"] if readout else [])], rebuild)
     return Task(
         name=f"atoms-{train.name.split('.')[0]}",
         model=ForceField(model, stress) if survey.force_size or stress else model,
-        train=structure_split(structures, learned, model),
-        valid=structure_split(structures, held, model),
-        tests={} if test is None else {"": structure_split(test.flat, _members(test), model)},
+        train=structure_split(structures, learned, model, _content(train)),
+        valid=structure_split(structures, held, model, _content(train)),
+        tests=tests,
         loss=objective.loss,
         metrics=objective.metrics,
         units=objective.units,
@@ -111,14 +143,27 @@ def atoms_task(
         | {"keys": labels.columns, "held_out": len(held), "fine_tune": _fingerprint(source)},
         remarks=[
             *(line for each in sets.values() for line in each.remarks),
+            *doubts,
             f"Learning {_name_labels(train, readouts)} from {len(learned):,} structures. "
             f"Validating on {len(held):,}, split by {unit}.",
         ],
-    )
+    ).built_by(recipe)
 
 
 def _members(dataset: AtomsDataset) -> Tensor:
     return torch.as_tensor(dataset.indices())
+
+
+def _relies_on(doubted: Tensor, structures: FlatStructures, learned: Tensor, held: Tensor) -> bool:
+    """Whether records with absurd labels alone would choose the weights, or teach an element."""
+    trusted = learned[~torch.isin(learned, doubted)]
+    if torch.isin(held, doubted).all() or not len(trusted):
+        return True
+    return Survey(structures, trusted).elements != Survey(structures, learned).elements
+
+
+def _content(dataset: AtomsDataset) -> str:
+    return json.dumps([dataset.fingerprint, dataset.labels.classes])
 
 
 def _fingerprint(model: MoleculeNet | None) -> str | None:

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from ..datasets.ico_mnist import IcoMNIST, project
 from ..geometry.icosahedral import draw_rotations
 from ..models import IcoClassifier
-from .task import Split, Task
+from .task import Recipe, Split, Task, fingerprint
 
 
 def _fixed(digits: IcoMNIST, start: int = 0) -> Split:
@@ -20,7 +20,7 @@ def _fixed(digits: IcoMNIST, start: int = 0) -> Split:
         x = project(digits.images[chosen], digits.sphere.pos, digits.rotations[chosen])
         return Data(x=x, y=digits.labels[chosen])
 
-    return Split(len(digits) - start, collate)
+    return Split(len(digits) - start, collate, fingerprint(digits.images, digits.labels))
 
 
 def _augmented(digits: IcoMNIST, size: int, rotation: str) -> Split:
@@ -36,7 +36,7 @@ def _augmented(digits: IcoMNIST, size: int, rotation: str) -> Split:
         x = project(digits.images[positions], digits.sphere.pos, rotations, warps)
         return Data(x=x, y=digits.labels[positions])
 
-    return Split(size, collate)
+    return Split(size, collate, fingerprint(digits.images, digits.labels))
 
 
 def ico_mnist_task(root: str | Path, rotation: str = "none", seed: int = 0, **config: Any) -> Task:
@@ -45,16 +45,22 @@ def ico_mnist_task(root: str | Path, rotation: str = "none", seed: int = 0, **co
     An unrotated run is also tested on icosahedrally rotated digits. ``config`` goes to
     :class:`~pyg_gauge.models.IcoClassifier`.
     """
-    level = config.get("level", 4)
+    torch.manual_seed(seed)
+    model = IcoClassifier(**config)
+    level: Any = model.config["level"]
     digits = IcoMNIST(root, True, rotation, level)
     tests = {"": _fixed(IcoMNIST(root, False, rotation, level))}
     if rotation == "none":
         tests["_icosahedral"] = _fixed(IcoMNIST(root, False, "icosahedral", level))
     size = len(digits) * 11 // 12
-    torch.manual_seed(seed)
+    recipe = Recipe(
+        {"seed": seed, "rotation": rotation},
+        config.keys(),
+        lambda stored: ico_mnist_task(root, rotation, seed, **stored),
+    )
     return Task(
         name="ico-mnist" if rotation == "none" else f"ico-mnist-{rotation}",
-        model=IcoClassifier(**config),
+        model=model,
         train=_augmented(digits, size, rotation),
         valid=_fixed(digits, size),
         tests=tests,
@@ -68,4 +74,4 @@ def ico_mnist_task(root: str | Path, rotation: str = "none", seed: int = 0, **co
         weight_decay=0.05,
         optimizer="soap" if rotation == "random" else "adamw",
         info={"dataset": "IcoMNIST", "rotation": rotation},
-    )
+    ).built_by(recipe)

@@ -13,7 +13,7 @@ from ..datasets.qm9 import Target
 from ..models import MoleculeNet
 from ._structures import PROPERTY_MODEL, structure_split
 from .references import calibrate
-from .task import Task
+from .task import Recipe, Task, fingerprint
 
 TENSOR = Target("polarizability", "", "a0^3")
 _READOUTS = {
@@ -54,12 +54,18 @@ def qm9_task(root: str | Path, target: str = "U0", seed: int = 0, **config: Any)
     )
     train = molecules.collate(members["train"])
     (fit,) = calibrate(model, lambda: [train])
-    splits = {key: structure_split(molecules, each, model) for key, each in members.items()}
+    content = fingerprint(*molecules.of_atoms.values(), *molecules.of_structures.values())
+    splits = {
+        key: structure_split(molecules, each, model, content) for key, each in members.items()
+    }
 
     def errors(prediction: Tensor, batch: Data) -> Tensor:
         values = torch.linalg.eigvalsh(prediction) if is_tensor else prediction[:, None]
         return (values - batch.y).abs()
 
+    recipe = Recipe(
+        {"seed": seed}, config.keys(), lambda stored: qm9_task(root, target, seed, **stored)
+    )
     return Task(
         name=f"qm9-{chosen.name}",
         model=model,
@@ -78,4 +84,4 @@ def qm9_task(root: str | Path, target: str = "U0", seed: int = 0, **config: Any)
             "unit": chosen.unit,
             "max_heavy_atoms": int(train.batch[train.z > 1].bincount().max()),
         },
-    )
+    ).built_by(recipe)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .. import _signals
+
 
 class Team:
     """This process among the others. They talk on the CPU, so that no GPU has to wait."""
@@ -20,10 +22,18 @@ class Team:
             dist.all_gather_object(values, value, self._group)
         return values
 
-    def leaders(self, number: float) -> float:
-        """The number that rank 0 has."""
+    def largest(self, *numbers: float) -> list[float]:
+        """For each of the numbers, the largest that anyone has."""
         if self._group is None:
-            return number
-        shared = torch.tensor(number, dtype=torch.float64)
-        dist.broadcast(shared, 0, self._group)
-        return float(shared)
+            return list(numbers)
+        shared = torch.tensor(numbers, dtype=torch.float64)
+        dist.all_reduce(shared, dist.ReduceOp.MAX, self._group)
+        return shared.tolist()
+
+    def stop_signal(self) -> int:
+        """The signal that has asked any member to stop, or else 0."""
+        return int(self.largest(_signals.received())[0])
+
+    def stop_if_asked(self) -> None:
+        if number := self.stop_signal():
+            raise _signals.Stopped(number)

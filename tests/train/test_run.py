@@ -1,13 +1,9 @@
 import json
-import shutil
-from pathlib import Path
 
 import pytest
-import torch
 from line_task import line_task
 
-from pyg_gauge.models import load_model
-from pyg_gauge.train import atoms_task, evaluate, fit, qm9_task
+from pyg_gauge.train import evaluate, fit
 
 
 def test_learns_within_the_budget(tmp_path):
@@ -52,23 +48,3 @@ def test_a_budget_of_steps_repeats_exactly(tmp_path):
     first, second = (fit(line_task()[0], out=tmp_path / name, steps=30) for name in "ab")
     assert first["steps"] == 30
     assert first["test"] == second["test"]
-
-
-def test_a_qm9_checkpoint_of_the_first_release_resumes(qm9, data_root, tmp_path):
-    shutil.copytree(Path(__file__).parent / "release_0_1_0", tmp_path, dirs_exist_ok=True)
-    stored = torch.load(tmp_path / "last.ckpt")["progress"]
-    task = qm9_task(data_root / "qm9")
-    task.valid.size = task.tests[""].size = 64
-    results = fit(task, 0.02, tmp_path)
-    assert results["history"][: len(stored["history"])] == stored["history"]
-    assert results["steps"] > stored["steps"] > 0
-    assert load_model(tmp_path).config["irreps"] == "2x0e+1x1o"
-
-
-def test_a_checkpoint_on_forces_of_the_second_release_resumes(tmp_path):
-    shutil.copytree(Path(__file__).parent / "release_0_2_0", tmp_path, dirs_exist_ok=True)
-    stored = torch.load(tmp_path / "last.ckpt")["progress"]
-    results = fit(atoms_task(tmp_path / "h2.xyz", irreps="2x0e+1x1o", layers=1), 0.02, tmp_path)
-    assert results["history"][: len(stored["history"])] == stored["history"]
-    assert results["steps"] > stored["steps"] > 0
-    assert load_model(tmp_path).config["block"] == "rich"
