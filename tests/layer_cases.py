@@ -12,7 +12,7 @@ GRID = geometry.panorama_coordinates(6, 12)
 
 def cloud(size):
     nodes, edges = 6 + size, 14 + 3 * size
-    return torch.randn(nodes, 24), torch.randint(nodes, (2, edges)), 2 * torch.randn(edges, 3)
+    return torch.randn(nodes, 24), torch.randint(nodes, (2, edges)), torch.randn(edges, 3)
 
 
 def tensor_product_conv(size):

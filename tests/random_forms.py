@@ -18,6 +18,7 @@ from pyg_gauge.kernels import (
     Segment,
     Slot,
     Term,
+    use_backend,
 )
 from pyg_gauge.kernels.forms import block_offsets, weight_operand
 
@@ -78,6 +79,54 @@ def random_row_product(rng):
     return EdgeProduct(operands, tuple(paths))
 
 
+def random_polynomial_product(rng):
+    """Operands that a term holds several times or not at all, a mask, and a table by species."""
+    channels = rng.sample(CHANNELS, 2)
+    plain = tuple(Segment(count, 2, interleaved=False) for count in channels)
+    operands = (
+        Operand("x", Index.SENDER, node_segments(rng, channels), polynomial=True),
+        Operand("out", Index.RECEIVER, node_segments(rng, channels)),
+        Operand.scalars("geometry", Index.EDGE, 3, polynomial=True),
+        Operand("table", Index.SPECIES, plain),
+        Operand.scalars("own", Index.RECEIVER, 2, polynomial=True),
+    )
+
+    def mixed(segment, *choices):
+        return sum((polynomial(rng, operands, each, segment)[:2] for each in choices), ())
+
+    paths = tuple(
+        Path(
+            channels[segment],
+            (
+                mixed(segment, (0, 0, 1), (0, 1, 2, 2), (1,)),
+                mixed(segment, (3, 4), (3, 0)),
+                mixed(segment, (), (2,)),
+            ),
+            mask=mixed(segment, (0,), (2, 4)) if masked else None,
+        )
+        for segment, masked in ((0, False), (1, True))
+    )
+    return EdgeProduct(operands, paths)
+
+
+def random_product_of(*indices):
+    """Forms that lack an end or have no graph, such as a sum of edge rows."""
+
+    def build(rng):
+        channels = rng.sample(CHANNELS, 2)
+        plain = tuple(Segment(count, 2, interleaved=False) for count in channels)
+        operands = tuple(
+            Operand(str(index), index, node_segments(rng, channels) if index.is_node else plain)
+            for index in indices
+        )
+        members = range(len(operands))
+        paths = (Path(channels[i], (polynomial(rng, operands, members, i),)) for i in (0, 1))
+        return EdgeProduct(operands, tuple(paths))
+
+    build.__name__ = "_".join(indices)
+    return build
+
+
 def dense_parts(rng):
     channels = [rng.sample(CHANNELS, 2) for _ in range(2)]
     operands = (
@@ -102,13 +151,27 @@ def random_mixing(rng):
     return Mixing.between(operands[0].segments, operands[1].segments, blocks, links)
 
 
+def random_species_mixing(rng):
+    form = random_mixing(rng)
+    left, right, _ = (operand.segments for operand in form.operands)
+    return Mixing.between(left, right, form.blocks, form.links, Index.SPECIES)
+
+
 def random_mixed_product(rng):
     operands, blocks, links = dense_parts(rng)
     couplings = tuple(Coupling(*link, polynomial(rng, operands, (2, 3), 0)) for link in links)
     return MixedProduct((*operands, weight_operand(blocks)), blocks, couplings)
 
 
-BUILDERS = [random_product, random_row_product, random_mixing, random_mixed_product]
+BUILDERS = [
+    *(random_product, random_row_product, random_mixing, random_mixed_product),
+    *(random_polynomial_product, random_species_mixing),
+    random_product_of(Index.EDGE, Index.RECEIVER, Index.SHARED),
+    random_product_of(Index.SENDER, Index.EDGE, Index.RECEIVER),
+    random_product_of(Index.SENDER, Index.EDGE, Index.LOOKUP),
+    random_product_of(Index.EDGE, Index.EDGE, Index.LOOKUP),
+    random_product_of(Index.RECEIVER, Index.RECEIVER, Index.SPECIES),
+]
 
 
 class Case(NamedTuple):
@@ -116,14 +179,19 @@ class Case(NamedTuple):
     tensors: list
     edge_index: torch.Tensor | None
     lookup: torch.Tensor | None
+    species: torch.Tensor | None
 
     def to(self, device, dtype):
-        indices = (None if t is None else t.to(device) for t in (self.edge_index, self.lookup))
+        indices = (None if t is None else t.to(device) for t in self[2:])
         return Case(self.form, [t.to(device, dtype) for t in self.tensors], *indices)
 
     def partials(self, wanted):
         op = torch.ops.pyg_gauge.partials
-        return op(self.form.key, wanted, self.edge_index, self.lookup, self.tensors)
+        return op(self.form.key, wanted, self.edge_index, self.lookup, self.tensors, self.species)
+
+    def portable_partials(self, wanted):
+        with use_backend("torch"):
+            return self.partials(wanted)
 
 
 def random_case(builder, seed, batch=(), senders=37, receivers=59, edges=200):
@@ -133,20 +201,23 @@ def random_case(builder, seed, batch=(), senders=37, receivers=59, edges=200):
         Index.RECEIVER: (*batch, receivers),
         Index.EDGE: (edges,),
         Index.LOOKUP: (7,),
+        Index.SPECIES: (4,),
         Index.SHARED: (),
     }
     tensors = [torch.randn(*rows[o.index], o.width, dtype=torch.float64) for o in form.operands]
-    if form.operands[0].index is not Index.SENDER:
-        return Case(form, tensors, None, None)
     edge_index = torch.stack([torch.randint(n, (edges,)) for n in (senders, receivers)])
-    return Case(form, tensors, edge_index, torch.randint(6, (edges,)))
+    indices = edge_index, torch.randint(6, (edges,)), torch.randint(3, (receivers,))
+    needed = form.needs_graph, Index.LOOKUP in form.indices, Index.SPECIES in form.indices
+    return Case(form, tensors, *(t if n else None for t, n in zip(indices, needed, strict=True)))
 
 
-def form_value(form, tensors, edge_index, lookup):
+def form_value(form, tensors, edge_index, lookup, species):
     def read(slot):
         operand, rows = form.operands[slot.operand], tensors[slot.operand]
         if operand.index is Index.LOOKUP:
             rows = torch.cat([rows[lookup + i] for i in range(operand.span)], dim=-1)
+        elif operand.index is Index.SPECIES:
+            rows = rows[species if edge_index is None else species[edge_index[1]]]
         elif operand.index.is_node and edge_index is not None:
             rows = rows[..., edge_index[int(operand.index is Index.RECEIVER)], :]
         segment = operand.segments[slot.segment]
@@ -170,8 +241,9 @@ def form_value(form, tensors, edge_index, lookup):
     def dense(block, slots):
         rows, columns, scale = form.blocks[block]
         start = block_offsets(form.blocks)[block]
-        matrix = tensors[-1][start : start + rows * columns].view(rows, columns)
-        return scale * (read(slots[0]) @ matrix) * read(slots[1])
+        weight = tensors[-1] if species is None else tensors[-1][species]
+        matrix = weight[..., start : start + rows * columns].unflatten(-1, (rows, columns))
+        return scale * (read(slots[0])[..., None, :] @ matrix)[..., 0, :] * read(slots[1])
 
     if isinstance(form, Mixing):
         return sum(link.sign * dense(link.block, link.slots).sum() for link in form.links)
@@ -182,10 +254,13 @@ def form_value(form, tensors, edge_index, lookup):
         value = 1
         for factor in path.factors:
             value = value * evaluate(factor)
+        if path.mask is not None:
+            value = value * (evaluate(path.mask) > 0)
         total = total + value.sum()
     return total
 
 
 def expected_partials(case):
     tensors = [tensor.detach().requires_grad_() for tensor in case.tensors]
-    return torch.autograd.grad(form_value(case.form, tensors, *case[2:]), tensors)
+    value = form_value(case.form, tensors, *case[2:])
+    return torch.autograd.grad(value, tensors, materialize_grads=True)

@@ -7,7 +7,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "pyg_gauge"
 LEVELS = [
-    *("__init__", "_extras", "_files", "elements"),
+    *("__init__", "_extras", "_files", "_signals", "_private", "_expect", "elements"),
     *("groups", "kernels", "geometry", "nn", "transforms", "readers", "datasets"),
     *("models", "plot", "train", "testing", "cli"),
 ]

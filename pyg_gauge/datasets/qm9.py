@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, InMemoryDataset
-from torch_geometric.data.dataset import _repr
 from torch_geometric.datasets.qm9 import HAR2EV, atomrefs
 from tqdm import tqdm
 
 from .._extras import require
 from .._files import atomic_path
+from .._private import transform_name
 
 
 class Target(NamedTuple):
@@ -81,7 +81,7 @@ class QM9(InMemoryDataset):
 
     @property
     def processed_file_names(self) -> str:
-        steps = f"{_repr(self.pre_transform)} {_repr(self.pre_filter)}"
+        steps = f"{transform_name(self.pre_transform)} {transform_name(self.pre_filter)}"
         return f"pyg_gauge_qm9_v2_{hashlib.sha256(steps.encode()).hexdigest()[:12]}.pt"
 
     def _process(self) -> None:

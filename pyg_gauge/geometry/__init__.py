@@ -1,5 +1,6 @@
 """Graphs and the geometry on their edges."""
 
+from . import freshness  # noqa: F401 (which guards the geometry on every Data)
 from .gauge import change_gauge, parallel_transport, vectors_from_3d, vectors_to_3d
 from .hierarchy import Graph, Hierarchy
 from .icosahedral import (

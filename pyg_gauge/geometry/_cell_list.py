@@ -9,13 +9,13 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.cpython.unsafe import numbers
 from numba.extending import register_jitable
 
+from .._private import numba_trailing_zeros
 from ..kernels.jit import ParallelJit, jit
 
 Array = np.ndarray
-trailing_zeros: Any = numbers.trailing_zeros
+trailing_zeros: Any = numba_trailing_zeros()
 
 # A graph up to this size is quicker to scan whole, as one bin.
 _SMALL = 96

@@ -122,7 +122,8 @@ def fill_from(vectors: Tensor, frame: Tensor, edge_index: Tensor) -> Tensor:
     """Give each receiver of ``[..., N, count, 3]`` the tangent part of its senders' mean."""
     sender, receiver = edge_index
     degree = vectors.new_zeros(len(frame)).index_add(0, receiver, vectors.new_ones(receiver.shape))
-    with torch.autocast(vectors.device.type, enabled=False):
-        projection = frame[receiver].mT @ frame[receiver] / degree[receiver, None, None]
-        shares = vectors.index_select(-3, sender) @ projection
+    # No matrix products, which autocast and TF32 would round.
+    axes = frame[receiver]
+    projection = (axes[..., None] * axes[..., None, :]).sum(dim=1) / degree[receiver, None, None]
+    shares = (vectors.index_select(-3, sender)[..., None] * projection[:, None]).sum(dim=-2)
     return vectors.index_fill(-3, receiver, 0).index_add_(-3, receiver, shares)

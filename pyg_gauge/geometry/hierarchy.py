@@ -86,12 +86,10 @@ class Hierarchy(Data):
         if k < 0 or max(senders, receivers) >= self.depth:
             raise IndexError(f"This hierarchy has resolutions 0 to {self.depth - 1}")
         size = self.count(senders), self.count(receivers)
-        return Graph(
-            self[resolution_key(f"{name}_index", k)],
-            self[resolution_key(f"{name}_geom", k)],
-            None,
-            size,
-        )
+        finest = self.edge_geom  # reading it checks that the mesh has not changed
+        key = resolution_key(f"{name}_geom", k)
+        geometry = finest if key == "edge_geom" else self[key]
+        return Graph(self[resolution_key(f"{name}_index", k)], geometry, None, size)
 
     def within(self, k: int) -> Graph:
         """The edges of resolution ``k``."""
@@ -107,9 +105,8 @@ class Hierarchy(Data):
 
     def surface(self, k: int) -> Data:
         """Resolution ``k`` as a plain ``Data``, which shares its tensors with this one."""
-        return Data(
-            **{n: self[resolution_key(n, k)] for n in ("pos", "frame", "edge_index", "edge_geom")}
-        )
+        names = "pos", "frame", "edge_index", "edge_geom"
+        return Data(**{name: getattr(self, resolution_key(name, k)) for name in names})
 
     def batch_at(self, k: int) -> Tensor:
         """The graph of each node of resolution ``k``."""

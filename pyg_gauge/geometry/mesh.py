@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..groups import PlanarGroup
+from ..kernels.threads import import_compiled
 from ._limits import check_memory
 from .hierarchy import Hierarchy
 from .polygons import triangulate
@@ -123,8 +124,7 @@ def _surface(
 
 
 def _within_radius(vertices: Vertices, ring: Edges, radius: float) -> tuple[Edges, Array]:
-    from . import _mesh_walks  # Numba takes a while to import
-
+    _mesh_walks = import_compiled(f"{__package__}._mesh_walks")
     count = len(vertices.area)
     reached = math.pi * (_mesh_walks.OVERSHOOT * radius) ** 2 * count / (vertices.area.sum() or 1)
     check_memory(2 * count * min(reached, count), f"A radius of {radius}", "a smaller one")
@@ -159,8 +159,7 @@ def _coarsen(
     vertices: Vertices, pairs: Array, flips: Array
 ) -> tuple[Array, Vertices, Array, Array]:
     """Keep vertices that are not neighbours, and join those whose followers are."""
-    from . import _mesh_walks
-
+    _mesh_walks = import_compiled(f"{__package__}._mesh_walks")
     count, (tails, heads) = len(vertices.area), np.concatenate([pairs, pairs[::-1]], axis=1)
     order = np.argsort(tails, kind="stable")
     starts = np.searchsorted(tails[order], np.arange(count + 1))

@@ -1,14 +1,16 @@
 """Exact neighbour search in linear time, batched and periodic."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .._extras import require
-from ..kernels.memo import is_constant
+from .._private import in_func_transform, is_constant, outside_func_transforms, plain_values
+from ..kernels.memory import allocate
+from ..kernels.threads import import_compiled
 from . import _cluster
 from ._limits import check_memory
 
@@ -50,6 +52,25 @@ def find_neighbors(
         raise ValueError(f"Expected 'pos' of shape [num_nodes, 3], got {list(pos.shape)}")
     if not 0 < r < math.inf:
         raise ValueError(f"The cutoff must be positive and finite, got {r}")
+    if in_func_transform():  # edges have no derivative, so the plain values will do
+        given = pos, batch, cell, pbc
+        plain: list[Any] = [None if each is None else plain_values(each) for each in given]
+        if any(a is None and b is not None for a, b in zip(plain, given, strict=True)):
+            raise ValueError("vmap cannot map a neighbour search, whose size varies. Use a Batch.")
+        with outside_func_transforms():
+            return _find(plain[0], r, plain[1], plain[2], plain[3], allow_coincident, torch_cluster)
+    return _find(pos, r, batch, cell, pbc, allow_coincident, torch_cluster)
+
+
+def _find(
+    pos: Tensor,
+    r: float,
+    batch: Tensor | None,
+    cell: Tensor | None,
+    pbc: Tensor | None,
+    allow_coincident: bool,
+    torch_cluster: bool | None,
+) -> Neighbors:
     points = pos.detach().double()
     graph = points.new_zeros(len(pos), dtype=torch.long) if batch is None else batch.long()
     if graph.shape != (len(pos),) or (len(pos) and graph.min() < 0):
@@ -94,9 +115,7 @@ def _search_cells(
     dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor, list[list[int]]]:
     """The edges, their shifts if there is a cell, and the first pair that coincides."""
-    from ..kernels.cpu.memory import allocate  # Numba takes a while to import
-    from . import _cell_list
-
+    _cell_list = import_compiled(f"{__package__}._cell_list")
     what = f"A cutoff of {r} on these {len(points):,} points"
     refusal = what, "a shorter one, or check the units"
     graphs, vectors = int(graph.max(initial=0)) + 1, np.zeros((0, 3, 3))
@@ -157,6 +176,7 @@ def edge_vectors(
     batch: Tensor | None = None,
 ) -> Tensor:
     """The sender's position minus the receiver's, differentiable in ``pos`` and ``cell``."""
+    pos = pos.to(torch.promote_types(pos.dtype, torch.float32))
     if cell is None or edge_shift is None:
         cell, edge_shift = pos.new_empty(0, 3, 3), pos.new_empty(0, 3)
     cell, edge_shift = cell.reshape(-1, 3, 3).to(pos), edge_shift.to(pos)
@@ -165,9 +185,11 @@ def edge_vectors(
     if (vectors := _constant_vectors(pos, edge_index, edge_shift, cell, batch)) is not None:
         return vectors
     vectors = pos.index_select(0, edge_index[0]) - pos.index_select(0, edge_index[1])
-    if batch is None or cell.size(0) < 2:
-        return vectors + edge_shift @ cell[0] if cell.size(0) else vectors
-    return vectors + (edge_shift[:, :, None] * cell.index_select(0, batch[edge_index[0]])).sum(1)
+    if cell.size(0) == 0:
+        return vectors
+    if batch is not None and cell.size(0) > 1:
+        cell = cell.index_select(0, batch[edge_index[0]])
+    return vectors + (edge_shift[:, :, None] * cell).sum(dim=1)  # autocast would round a matmul
 
 
 def _constant_vectors(
@@ -185,9 +207,7 @@ def _constant_vectors(
         and (len(cell) < 2 or graph.shape == pos.shape[:1])
     ):
         return None
-    from ..kernels.cpu.memory import allocate
-    from ._cell_list import differences
-
+    differences = import_compiled(f"{__package__}._cell_list").differences
     out = allocate((edge_index.size(1), 3), pos.dtype)
     arrays = (each.contiguous().numpy() for each in (out, *tensors))
     return None if differences(*arrays, large=len(out) > _MANY_EDGES) else out

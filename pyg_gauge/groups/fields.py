@@ -1,7 +1,7 @@
 """The type of a feature tensor."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from dataclasses import field as attribute
 from typing import Any
 
@@ -16,10 +16,15 @@ from .spatial import O3
 
 @dataclass(frozen=True, repr=False)
 class FieldType:
-    """Runs of fields, in the order in which a feature tensor holds them."""
+    """Runs of fields, in the order in which a feature tensor holds them.
+
+    A run is stored as ``[count, dim]`` if it is ``interleaved``, which is e3nn's layout and the
+    default. See :meth:`by_component` for the other.
+    """
 
     group: Group
     runs: tuple[tuple[int, Representation], ...]
+    interleaved: bool = True
     dim: int = attribute(init=False, compare=False)
     num_fields: int = attribute(init=False, compare=False)
 
@@ -41,12 +46,25 @@ class FieldType:
         return "+".join(f"{count}x{field.name}" for count, field in self.runs)
 
     def __add__(self, other: "FieldType") -> "FieldType":
-        return FieldType(self.group, self.runs + field_type(other, self.group).runs)
+        other = field_type(other, self.group)
+        layouts = {each.interleaved for each in (self, other) if each.dim > each.num_fields}
+        if len(layouts) > 1:
+            raise ValueError(f"{self} and {other} have different layouts, and cannot be joined")
+        return FieldType(self.group, self.runs + other.runs, all(layouts))
+
+    def by_component(self) -> "FieldType":
+        """The same fields with each run stored as ``[dim, count]``, the kernels' own layout.
+
+        Give this type to the layers inside a model, and they skip the conversions between them.
+        Their weights are the same in both layouts, and ``other.join(self.split(x))`` converts.
+        """
+        return replace(self, interleaved=False)
 
     def component_fields(self) -> Tensor:
-        """The number of the field that each component belongs to, ``[dim]``."""
-        dims = [field.dim for count, field in self.runs for _ in range(count)]
-        return torch.repeat_interleave(torch.tensor(dims))
+        """The number of the field that each column belongs to, ``[dim]``."""
+        numbers = torch.arange(self.num_fields).split([count for count, _ in self.runs])
+        pairs = zip(numbers, self.runs, strict=True)
+        return self.join([each[:, None].expand(-1, field.dim) for each, (_, field) in pairs])
 
     def scalars(self, count: int) -> "FieldType":
         """``count`` invariant fields of the same group."""
@@ -68,12 +86,14 @@ class FieldType:
         """Views ``[..., count, dim]``, one for each run."""
         self.check(x)
         parts = x.split([count * field.dim for count, field in self.runs], dim=-1)
-        return [p.unflatten(-1, (n, f.dim)) for p, (n, f) in zip(parts, self.runs, strict=True)]
+        pairs = zip(parts, self.runs, strict=True)
+        if self.interleaved:
+            return [part.unflatten(-1, (count, field.dim)) for part, (count, field) in pairs]
+        return [part.unflatten(-1, (field.dim, count)).mT for part, (count, field) in pairs]
 
-    @staticmethod
-    def join(parts: list[Tensor]) -> Tensor:
+    def join(self, parts: list[Tensor]) -> Tensor:
         """The inverse of :meth:`split`."""
-        flat = [part.flatten(-2) for part in parts]
+        flat = [(part if self.interleaved else part.mT).flatten(-2) for part in parts]
         return flat[0] if len(flat) == 1 else torch.cat(flat, dim=-1)
 
     def transform(self, x: Tensor, angle: Tensor, flip: Tensor | None = None) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -23,6 +24,12 @@ class Representation:
     name: str
     irreps: tuple[Irrep, ...]
     basis: tuple[tuple[float, ...], ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.basis is not None:  # layers go back by its transpose
+            basis = torch.tensor(self.basis, dtype=torch.float64)
+            if not torch.allclose(basis @ basis.T, torch.eye(self.dim).to(basis), atol=1e-6):
+                raise ValueError(f"The basis of '{self.name}' must be an orthogonal matrix")
 
     @property
     def dim(self) -> int:

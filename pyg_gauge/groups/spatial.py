@@ -1,12 +1,12 @@
 """Rotations and reflections of space, in e3nn's conventions."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from e3nn import o3
 from torch import Tensor
 
+from .clebsch_gordan import real_coupling
 from .group import Group, Irrep, Representation
 
 MAX_DEGREE = 40
@@ -28,18 +28,13 @@ class O3(Group):
 
 
 def coupling(l1: int, l2: int, l3: int) -> Tensor:
-    """Wigner's 3j symbols ``[2 l1 + 1, 2 l2 + 1, 2 l3 + 1]`` in float64, with norm 1."""
+    """Wigner's 3j symbols ``[2 l1 + 1, 2 l2 + 1, 2 l3 + 1]`` in float64, with norm 1.
+
+    They equal those of e3nn 0.6, whichever e3nn is installed. Nine of 0.4.4's differ in sign.
+    """
     if max(l1, l2, l3) > MAX_DEGREE:
         raise ValueError(f"Fields couple up to l = {MAX_DEGREE}, got {max(l1, l2, l3)}")
-    symbols = o3.wigner_3j(l1, l2, l3, dtype=torch.float64, device="cpu")
-    return symbols * (symbols.abs() > 1e-12)
-
-
-@cache
-def coupling_entries(l1: int, l2: int, l3: int) -> tuple[tuple[float, int, int, int], ...]:
-    """The symbols that are not zero, each with its three components."""
-    symbols = coupling(l1, l2, l3)
-    return tuple((float(symbols[i, j, k]), i, j, k) for i, j, k in symbols.nonzero().tolist())
+    return torch.tensor(real_coupling(l1, l2, l3), device="cpu")
 
 
 def irreps_matrix(irreps: o3.Irreps, matrix: Tensor) -> Tensor:

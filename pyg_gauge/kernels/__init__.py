@@ -1,6 +1,6 @@
 """Descriptions of multilinear forms, and the ops that evaluate their derivatives."""
 
-from .backends import has_kernels, use_backend
+from .backends import backend_name, has_kernels, usable_device, use_backend
 from .forms import (
     Block,
     Coupling,
@@ -15,7 +15,10 @@ from .forms import (
     Slot,
     Term,
 )
+from .maxima import maximum
 from .ops import contract
+from .prepared import PreparedGraph
+from .replay import Replay
 
 __all__ = [
     "Block",
@@ -27,10 +30,15 @@ __all__ = [
     "Mixing",
     "Operand",
     "Path",
+    "PreparedGraph",
+    "Replay",
     "Segment",
     "Slot",
     "Term",
+    "backend_name",
     "contract",
     "has_kernels",
+    "maximum",
+    "usable_device",
     "use_backend",
 ]

@@ -1,28 +1,42 @@
-"""Which code evaluates a form."""
+"""Which code evaluates an op. This is the only place that decides."""
 
-import importlib
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from types import ModuleType
 
+import torch
 from torch import Tensor
 
-from .staged import Backend
+from .threads import import_compiled
 
 _MODULES = {"numba": "cpu", "triton": "gpu", "torch": "portable"}
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 _forced: str | None = None
 
 
+def backend_name(tensor: Tensor) -> str:
+    if _forced == "numba" and not tensor.is_cpu:
+        raise ValueError(f"The numba back end cannot read a tensor on {tensor.device}")
+    if _forced is not None:
+        return _forced
+    if tensor.is_cpu:
+        return "numba"
+    return "triton" if tensor.is_cuda and _HAS_TRITON else "torch"
+
+
+def forced_backend() -> str | None:
+    return _forced
+
+
 def has_kernels(tensor: Tensor) -> bool:
-    """Whether generated kernels exist for this tensor's device; others run on plain torch."""
-    return tensor.is_cpu or (tensor.is_cuda and _HAS_TRITON)
+    """Whether generated kernels run on this tensor. If not, plain torch operations do."""
+    return backend_name(tensor) != "torch"
 
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Evaluate all forms with ``"numba"``, ``"triton"`` or ``"torch"``, in every thread.
+    """Evaluate all ops with ``"numba"``, ``"triton"`` or ``"torch"``, in every thread.
 
     This is for tests and comparisons. Triton takes CPU tensors if ``TRITON_INTERPRET=1`` was set
     before it was imported.
@@ -37,15 +51,14 @@ def use_backend(name: str) -> Iterator[None]:
         _forced = before
 
 
-@cache
-def _load(name: str) -> Backend:
-    # On first use: Numba and Triton take a while to import.
-    return importlib.import_module(f"{__package__}.{_MODULES[name]}").partials
+def backend_for(tensor: Tensor) -> ModuleType:
+    """A module with ``partials``, ``maximum`` and ``hand_back``, as ``portable.py`` has them."""
+    return import_compiled(f"{__package__}.{_MODULES[backend_name(tensor)]}")
 
 
-def backend_for(tensor: Tensor) -> Backend:
-    if _forced == "numba" and not tensor.is_cpu:
-        raise ValueError(f"The numba back end cannot read a tensor on {tensor.device}")
-    return _load(
-        _forced or ("numba" if tensor.is_cpu else "triton" if has_kernels(tensor) else "torch")
-    )
+def usable_device(name: str | torch.device) -> torch.device:
+    """The device of this name, or a ``ValueError`` that says why it cannot be used."""
+    try:
+        return torch.zeros(1, dtype=torch.float64, device=name).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ValueError(f"Cannot use the device '{name}': {str(error).splitlines()[0]}") from error

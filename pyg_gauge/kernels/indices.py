@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor
 
-from .checks import out_of_range
+from .._private import assert_later
+from .wiring import out_of_range
 
 
 def in_range(name: str, index: Tensor, size: int) -> Tensor:
     """Indices that are safe to follow. A GPU reports a bad one when it gets there."""
-    valid = (index >= 0) & (index < size)
+    valid = ((index >= 0) & (index < size)).all()
     if not index.is_cpu and size > 0:
-        torch._assert_async(valid.all(), f"'{name}' holds an index out of range")
+        assert_later(valid, f"'{name}' holds an index out of range")
         return index.clamp(0, size - 1)
-    if not valid.all():
-        position = int(valid.int().argmin())
-        raise out_of_range(name, int(index[position]), position, size)
+    if not valid:
+        raise out_of_range(name, index, size)
     return index.contiguous()
 
 

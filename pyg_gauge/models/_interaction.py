@@ -5,8 +5,14 @@ from e3nn import o3
 from torch import Tensor
 
 from .. import nn
+from ..groups import FieldType, field_type
 
 _BOND_LENGTH = 1.5  # Å
+
+
+def inner_type(irreps: o3.Irreps) -> FieldType:
+    """Between layers, features stay in the kernels' own layout."""
+    return field_type(irreps).by_component()
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> torch.nn.Sequential:
@@ -26,12 +32,12 @@ class Interaction(torch.nn.Module):
         radial_features: int | None,
     ) -> None:
         super().__init__()
-        rich = block != "basic"
-        self.mix = nn.Linear(irreps_in, irreps_in, bias=False) if rich and irreps_in.lmax else None
+        rich, source, target = block != "basic", inner_type(irreps_in), inner_type(irreps_out)
+        self.mix = nn.Linear(source, source, bias=False) if rich and irreps_in.lmax else None
         bond_length = min(_BOND_LENGTH, cutoff) if rich else None
         self.conv = nn.TensorProductConv(
-            irreps_in,
-            irreps_out,
+            source,
+            target,
             lmax,
             cutoff,
             bond_length=bond_length,
@@ -40,13 +46,13 @@ class Interaction(torch.nn.Module):
         )
         # Runs are in order of degree, so the narrower of two types is the start of the wider.
         self.growth = irreps_out.dim - irreps_in.dim
-        self.values = nn.Linear(irreps_out, irreps_out, bias=False)
-        self.product = nn.FieldProduct(irreps_out)
-        self.coupling = nn.FieldCoupling(irreps_out) if rich and irreps_out.lmax > 1 else None
+        self.values = nn.Linear(target, target, bias=False)
+        self.product = nn.FieldProduct(target)
+        self.coupling = nn.FieldCoupling(target) if rich and irreps_out.lmax > 1 else None
         self.width, self.fields = irreps_out[0].mul, irreps_out.num_irreps
         weights = self.fields + (0 if self.coupling is None else self.coupling.num_weights)
         self.gates = perceptron(self.width + self.fields, self.width, weights)
-        self.norm = nn.LayerNorm(irreps_out) if block == "rich" else None
+        self.norm = nn.LayerNorm(target) if block == "rich" else None
 
     def forward(self, x: Tensor, edge_index: Tensor, terms: nn.EdgeTerms) -> Tensor:
         skip = torch.nn.functional.pad(x, (0, self.growth)) if self.growth else x

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._expect import expect
 from ..geometry import edge_vectors
 
 
@@ -49,8 +50,10 @@ class ForceField(torch.nn.Module):
                 _strain(data, variables[1])
             if "edge_geom" in data:
                 shift, cell = getattr(data, "edge_shift", None), getattr(data, "cell", None)
-                vectors = edge_vectors(data.pos, data.edge_index, shift, cell, data.batch)
-                data.edge_geom = vectors.to(data.edge_geom.dtype)
+                dtype = data.edge_geom.dtype  # reading it checks that the edges are current
+                data.edge_geom = edge_vectors(
+                    data.pos, data.edge_index, shift, cell, data.batch
+                ).to(dtype)
             energy = self.model(*[getattr(data, name) for name in self.inputs] or [data])
             total = (energy[:, 0] if energy.dim() == 2 else energy).sum()
             gradients: Sequence[Any] = [None]
@@ -83,8 +86,9 @@ def _volumes(data: Data) -> Tensor:
     volumes = torch.linalg.det(data.cell.detach().reshape(-1, 3, 3).to(data.pos)).abs()
     if "pbc" in data:
         volumes = volumes.where(data.pbc.reshape(-1, 3).any(dim=1), torch.inf)
-    if not volumes.all():
-        raise ValueError("Stress needs a cell with a volume: give a slab a third cell vector")
+    expect(
+        (volumes > 0).all(), "Stress needs a cell with a volume: give a slab a third cell vector"
+    )
     return volumes
 
 
@@ -93,4 +97,4 @@ def _strain(data: Data, strain: Tensor) -> None:
     at_atoms = strain if data.batch is None else strain.index_select(0, data.batch)
     data.pos = data.pos + (data.pos[:, :, None] * at_atoms).sum(dim=1)
     cell = data.cell.reshape(-1, 3, 3).to(strain)
-    data.cell = (cell + cell @ strain).view(data.cell.shape)
+    data.cell = (cell + (cell[..., None] * strain[:, None]).sum(dim=2)).view(data.cell.shape)

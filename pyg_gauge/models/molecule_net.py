@@ -8,9 +8,11 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .. import nn
+from .._expect import expect
+from .._private import in_func_transform, is_traced
 from ..elements import MAX_ATOMIC_NUMBER, symbol
 from ..geometry import edge_vectors, find_neighbors
-from ._interaction import Interaction, perceptron
+from ._interaction import Interaction, inner_type, perceptron
 from ._readouts import READOUTS, Atoms
 
 
@@ -81,6 +83,7 @@ class MoleculeNet(torch.nn.Module):
         degree = max(chiral, *(READOUTS[name].degree for name in self.readouts))
         last = o3.Irreps([run for run in hidden if run.ir.l <= degree])
         types = [scalars, *[hidden] * (layers - 1), last]
+        last = inner_type(last)
 
         species = torch.full((MAX_ATOMIC_NUMBER + 1,), -1)
         species[self.elements] = torch.arange(len(self.elements))
@@ -94,7 +97,9 @@ class MoleculeNet(torch.nn.Module):
         )
         numbers = 1 + any(READOUTS[name].needs_second for name in self.readouts)
         self.head = perceptron(width, width, numbers * len(self.readouts))
-        polar = last.lmax and {"dipole", "vector", "multipole_extent"}.intersection(self.readouts)
+        polar = len(last.runs) > 1 and {"dipole", "vector", "multipole_extent"}.intersection(
+            self.readouts
+        )
         self.dipoles = nn.VectorReadout(last, None) if polar else None
         self.tensors = nn.TensorReadout(last, None) if readout == "tensor" else None
         handed = chiral or "pseudoscalar" in self.readouts
@@ -111,8 +116,8 @@ class MoleculeNet(torch.nn.Module):
     def prepare(self, data: Data) -> Data:
         """Check the atoms and find their neighbours, in a shallow copy of ``data``.
 
-        ``forward`` does this itself. Doing it first, on the CPU, keeps a GPU from waiting. The
-        result holds for these positions only.
+        ``forward`` does this itself. Doing it first, on the CPU, keeps a GPU from waiting. If
+        the atoms or the cell change afterwards, ``forward`` searches again.
         """
         self._check_elements(data.z, data.pos)
         cell, pbc = getattr(data, "cell", None), getattr(data, "pbc", None)
@@ -123,16 +128,41 @@ class MoleculeNet(torch.nn.Module):
         data.neighbor_index, data.neighbor_shift = find_neighbors(
             data.pos, self.cutoff, data.batch, cell, pbc
         )
+        data.neighbor_inputs = self._search_inputs(data)
+        return data
+
+    def _search_inputs(self, data: Data) -> Tensor:
+        """All that the neighbours depend on, in a row for each atom, which batches like pos."""
+        pos = data.pos.detach()
+        columns = [pos, pos.new_full((len(pos), 1), self.cutoff)]
+        if (cell := getattr(data, "cell", None)) is not None:
+            cell = cell.detach().reshape(-1, 3, 3).to(pos)
+            cell = cell * data.pbc.reshape(-1, 3, 1) if "pbc" in data else cell
+            graph = torch.zeros_like(data.z.long()) if data.batch is None else data.batch
+            columns.append(cell.flatten(1)[graph])
+        return torch.cat(columns, dim=1)
+
+    def _with_current_neighbors(self, data: Data) -> Data:
+        if "neighbor_inputs" not in data:
+            return self.prepare(data)
+        before, now = data.neighbor_inputs, self._search_inputs(data)
+        if before.shape != now.shape:
+            return self.prepare(data)
+        unchanged = (before == now).all()
+        if now.is_cpu and (not is_traced() or in_func_transform()):
+            return data if unchanged else self.prepare(data)
+        expect(unchanged, "The atoms have changed since model.prepare. Call it again")
         return data
 
     def forward(self, data: Data) -> Tensor:
         """Return the float64 output for each graph of a ``Data`` or ``Batch``."""
-        data = data if hasattr(data, "neighbor_index") else self.prepare(data)
+        data = self._with_current_neighbors(data)
         z, batch, edge_index = data.z.long(), data.batch, data.neighbor_index
         shift, cell = getattr(data, "neighbor_shift", None), getattr(data, "cell", None)
         vectors = edge_vectors(data.pos, edge_index, shift, cell, batch)
         x = self.embedding(self.species[z])
-        terms = self.layers[0].conv.edge_basis(vectors.to(x.dtype))  # type: ignore[operator, union-attr]
+        vectors = vectors.to(torch.promote_types(x.dtype, torch.float32))
+        terms = self.layers[0].conv.edge_basis(vectors)  # type: ignore[operator, union-attr]
         for layer in self.layers:
             x = layer(x, edge_index, terms)
         graphs = 1 if batch is None else getattr(data, "num_graphs", None)

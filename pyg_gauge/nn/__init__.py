@@ -1,27 +1,28 @@
 """Equivariant layers."""
 
-from .activation import Activation
-from .batch_norm import BatchNorm
-from .dropout import Dropout
-from .edge_basis import EdgeBasis, EdgeTerms
-from .field_coupling import FieldCoupling
-from .field_product import FieldProduct
-from .fused_message_passing import FusedMessagePassing
-from .fused_tensor_product import FusedTensorProduct
-from .gate import Gate
-from .gauge_conv import GaugeConv
-from .gauge_pool import GaugePool, GaugeUnpool
-from .global_pool import GlobalPool
-from .ico_conv import IcoConv
-from .layer_norm import LayerNorm
-from .linear import Linear
-from .mesh_conv import MeshConv
-from .orientation_pool import OrientationPool
-from .permutation_conv import PermutationConv
-from .readout import PseudoscalarReadout, ScalarReadout, TensorReadout, VectorReadout
-from .resample import LatLonToSphere, SphereToLatLon
-from .set_conv import SetConv
-from .tensor_product_conv import TensorProductConv
+from ..kernels import PreparedGraph
+from .base.fused_message_passing import FusedMessagePassing
+from .nodes.activation import Activation
+from .nodes.batch_norm import BatchNorm
+from .nodes.dropout import Dropout
+from .nodes.field_product import FieldProduct
+from .nodes.gate import Gate
+from .nodes.layer_norm import LayerNorm
+from .nodes.linear import Linear
+from .nodes.orientation_pool import OrientationPool
+from .sets.global_pool import GlobalPool
+from .sets.permutation_conv import PermutationConv
+from .sets.set_conv import SetConv
+from .spatial.edge_basis import EdgeBasis, EdgeTerms
+from .spatial.field_coupling import FieldCoupling
+from .spatial.fused_tensor_product import FusedTensorProduct
+from .spatial.readout import PseudoscalarReadout, ScalarReadout, TensorReadout, VectorReadout
+from .spatial.tensor_product_conv import TensorProductConv
+from .surface.gauge_conv import GaugeConv
+from .surface.gauge_pool import GaugePool, GaugeUnpool
+from .surface.ico_conv import IcoConv
+from .surface.mesh_conv import MeshConv
+from .surface.resample import LatLonToSphere, SphereToLatLon
 
 __all__ = [
     "Activation",
@@ -45,6 +46,7 @@ __all__ = [
     "MeshConv",
     "OrientationPool",
     "PermutationConv",
+    "PreparedGraph",
     "PseudoscalarReadout",
     "ScalarReadout",
     "SetConv",

@@ -2,8 +2,8 @@ import torch
 from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 
-from ..geometry import mesh_features, mesh_gauge
-from .radius_graph import edge_feature_keys
+from ..geometry import edge_vectors, mesh_features, mesh_gauge
+from .radius_graph import EDGE_KEYS, edge_feature_keys
 
 
 class MeshGauge(BaseTransform):
@@ -46,8 +46,12 @@ class MeshGauge(BaseTransform):
             raise ValueError("features=True would overwrite 'data.x'")
         surface = mesh_gauge(data.pos, data.face, self.radius, self.depth, self.dtype)
         out = surface.update(
-            {key: value for key, value in data.items() if key not in surface or key == "pos"}
+            {key: value for key, value in data.items() if key not in (*surface.keys(), *EDGE_KEYS)}
+            | {"pos": data.pos}
         )
+        # By these, the data notices if the mesh changes later.
+        chords = edge_vectors(out.pos.detach(), out.edge_index)
+        out.edge_chord = chords.to(out.edge_geom.dtype)
         if self.features:
             out.x = mesh_features(out, self.dtype)
         return out

@@ -2,11 +2,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
-from torch_geometric.utils import cumsum, scatter
+from torch_geometric.utils import scatter
 
+from .._private import describe_attributes
 from ..geometry import edge_vectors, find_neighbors
 
-_OWN_KEYS = ("edge_index", "edge_geom", "edge_shift")
+# What RadiusGraph and MeshGauge put on the edges.
+EDGE_KEYS = ("edge_index", "edge_geom", "edge_shift", "edge_chord")
 
 
 class RadiusGraph(BaseTransform):
@@ -14,8 +16,12 @@ class RadiusGraph(BaseTransform):
 
     Reads ``pos`` and, if present, ``batch``, ``cell`` (``[G, 3, 3]``, vectors as rows) and ``pbc``
     (``[G, 3]``). Writes ``edge_index``, ``edge_geom`` (the sender's position minus the receiver's)
-    and ``edge_shift``. Existing edge features, such as bond types, move to the new edge between
-    the same two atoms (the shortest, if there are several images); other edges get zeros.
+    and ``edge_shift``, and ``r`` as ``neighbor_cutoff``. Existing edge features, such as bond
+    types, move to the new edge between the same two atoms (the shortest, if there are several
+    images); other edges get zeros.
+
+    If a later transform moves the points, ``edge_geom`` follows them for as long as the edges are
+    still right, and reading it raises once they are not.
 
     Args:
         r: The cutoff.
@@ -44,8 +50,13 @@ class RadiusGraph(BaseTransform):
                 data[key] = features.index_add_(0, new, data[key][old])
         data.edge_index, data.edge_geom = edge_index, vectors
         data.edge_shift = torch.zeros_like(vectors) if shift is None else shift
-        if isinstance(data, Batch) and hasattr(data, "_slice_dict"):
-            _update_slices(data, [*keys, *_OWN_KEYS])
+        data.neighbor_cutoff = vectors.new_full((getattr(data, "num_graphs", 1),), self.r)
+        if "edge_chord" in data:
+            del data.edge_chord
+        if isinstance(data, Batch):
+            counts = data.batch[edge_index[1]].bincount(minlength=data.num_graphs).cpu()
+            describe_attributes(data, [*keys, "edge_index", "edge_geom", "edge_shift"], counts)
+            describe_attributes(data, ["neighbor_cutoff"], torch.ones_like(counts))
         return data
 
     def __repr__(self) -> str:
@@ -63,7 +74,7 @@ def edge_feature_keys(data: Data) -> list[str]:
         for key, value in data.items()
         if isinstance(value, Tensor)
         and value.shape[:1] == (edges,)
-        and key not in (*_OWN_KEYS, "cell", "pbc", "ptr", "face", "vertex_map")
+        and key not in (*EDGE_KEYS, "neighbor_cutoff", "cell", "pbc", "ptr", "face", "vertex_map")
         and not key.startswith("edge_label")
         and (not ambiguous or "edge" in key or "bond" in key)
     ]
@@ -84,11 +95,3 @@ def _match_edges(
         names = (names * (digits.max() + 1) + digits).unique(return_inverse=True)[1]
     first = scatter(torch.arange(len(rows)).to(names), names, reduce="min")[names[count:]]
     return (first < count).nonzero()[:, 0], order[first[first < count]]
-
-
-def _update_slices(batch: Batch, keys: list[str]) -> None:
-    """Keep ``to_data_list`` right, on dictionaries that the caller's batch does not share."""
-    counts = batch.batch[batch.edge_index[1]].bincount(minlength=batch.num_graphs).cpu()
-    batch._slice_dict = batch._slice_dict | dict.fromkeys(keys, cumsum(counts))
-    batch._inc_dict = batch._inc_dict | dict.fromkeys(keys, torch.zeros_like(counts))
-    batch._inc_dict["edge_index"] = batch.ptr[:-1].cpu()

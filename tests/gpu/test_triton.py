@@ -55,7 +55,6 @@ def test_layers_match_message_to_second_order(device, name):
     reference.path = "message"
     expected = derivatives(reference, arguments)
     layer, arguments = build(name, device)
-    layer.path = "fused"  # however small the graph is
     with use_backend("triton"):
         assert_same(derivatives(layer, arguments), expected, 2e-4)
 

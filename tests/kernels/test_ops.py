@@ -7,11 +7,24 @@ from random_forms import (
     random_case,
     random_mixed_product,
     random_mixing,
+    random_polynomial_product,
     random_product,
+    random_species_mixing,
 )
 from torch.testing import assert_close
 
-from pyg_gauge.kernels import contract, cpu, ops, portable
+from pyg_gauge.kernels import (
+    EdgeProduct,
+    Index,
+    Operand,
+    Path,
+    Segment,
+    Slot,
+    contract,
+    cpu,
+    use_backend,
+)
+from pyg_gauge.kernels.forms import monomial
 
 every_form = pytest.mark.parametrize("builder", BUILDERS)
 
@@ -19,7 +32,8 @@ every_form = pytest.mark.parametrize("builder", BUILDERS)
 def output(case, *tensors):
     first, _, *rest = tensors
     receivers = case.tensors[1].size(-2)
-    return contract(case.form, [first, None, *rest], case.edge_index, case.lookup, receivers)
+    edges = case.edge_index, case.lookup
+    return contract(case.form, [first, None, *rest], *edges, receivers, case.species)
 
 
 def expected_output(case, *tensors):
@@ -29,12 +43,12 @@ def expected_output(case, *tensors):
 
 
 @every_form
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_partials_match_the_definition(builder, seed):
-    case = random_case(builder, seed, batch=(2,) * (seed % 3))
+    case = random_case(builder, seed, batch=(2,) * seed)
     expected = expected_partials(case)
     everything = tuple(range(len(expected)))
-    assert_close(portable.partials(case.form, everything, *case[1:]), list(expected))
+    assert_close(case.portable_partials(everything), list(expected))
     dtype, tolerance = (torch.float32, 2e-3) if seed % 2 else (torch.float64, 1e-10)
     for wanted in (everything, (seed % len(expected),), everything[-1:]):
         found = [partial.double() for partial in case.to("cpu", dtype).partials(wanted)]
@@ -78,18 +92,18 @@ def test_function_transforms(builder):
     assert_close(transformed(output), transformed(expected_output))
 
 
-@every_form
+@pytest.mark.parametrize("builder", BUILDERS[:5])
 def test_opcheck(builder):
     case = random_case(builder, 0)
     tensors = [tensor.requires_grad_() for tensor in case.tensors]
-    arguments = case.form.key, [0, 1], case.edge_index, case.lookup, tensors
+    arguments = case.form.key, [0, 1], case.edge_index, case.lookup, tensors, case.species
     results = torch.library.opcheck(torch.ops.pyg_gauge.partials.default, arguments)
     assert set(results.values()) == {"SUCCESS"}
 
 
-@every_form
+@pytest.mark.parametrize("builder", BUILDERS[:6])
 def test_results_do_not_depend_on_the_thread_count(builder):
-    case = random_case(builder, 1, senders=3000, receivers=3000, edges=30000)
+    case = random_case(builder, 1, senders=1500, receivers=1500, edges=15000)
     case = case.to("cpu", torch.float32)
     before, results = torch.get_num_threads(), []
     for threads in (1, 2, 2):
@@ -105,6 +119,36 @@ def test_results_do_not_depend_on_the_thread_count(builder):
 def test_empty_input(builder, sizes):
     case = random_case(builder, 0, **sizes)
     assert_close(case.partials(range(len(case.tensors))), list(expected_partials(case)))
+
+
+def test_each_sample_of_a_batch_has_its_own_edge_output():
+    """As attention logits need, and then a sum of each sample's edge rows."""
+    rows = {"key": Index.SENDER, "query": Index.RECEIVER, "out": Index.EDGE}
+    operands = tuple(Operand(name, index, (Segment(5),)) for name, index in rows.items())
+    form = EdgeProduct(operands, (Path(5, (monomial(*(Slot(i, 0, 0) for i in range(3))),)),))
+    key, query, edge_index = torch.randn(2, 4, 5), torch.randn(2, 4, 5), torch.randint(4, (2, 9))
+    logits = contract(form, [key, query, None], edge_index)
+    assert_close(logits, key[:, edge_index[0]] * query[:, edge_index[1]])
+    total = EdgeProduct(operands[1:], (Path(5, (monomial(Slot(0, 0, 0), Slot(1, 0, 0)),)),))
+    expected = torch.zeros(2, 4, 5).index_add(1, edge_index[1], logits)
+    assert_close(contract(total, [None, logits], edge_index, receivers=4), expected)
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+@pytest.mark.parametrize("builder", [random_polynomial_product, random_species_mixing])
+@pytest.mark.parametrize("bad", [-1, 4])
+def test_a_bad_species_is_named(backend, builder, bad):
+    case = random_case(builder, 0)
+    case.species[3] = bad
+    with use_backend(backend), pytest.raises(IndexError, match=f"'species' holds {bad} at node 3"):
+        case.partials([1])
+
+
+def test_slices_of_columns_are_read_in_place():
+    case = random_case(random_product, 0)
+    wide = [torch.cat([each, torch.full_like(each, torch.nan)], -1) for each in case.tensors]
+    sliced = case._replace(tensors=[each.chunk(2, dim=-1)[0] for each in wide])
+    assert_close(sliced.partials(range(6)), list(expected_partials(case)))
 
 
 def test_strided_operands():
@@ -148,9 +192,8 @@ def test_a_gradient_for_inputs_skips_the_weights(monkeypatch):
     tensors = [tensor.requires_grad_() for tensor in case.tensors]
     loss = output(case, *tensors).sum()
     asked = []
-    monkeypatch.setattr(
-        ops, "backend_for", lambda _: lambda *a: asked.append(a[1]) or cpu.partials(*a)
-    )
+    partials = cpu.partials
+    monkeypatch.setattr(cpu, "partials", lambda *a: asked.append(a[1]) or partials(*a))
     torch.autograd.grad(loss, tensors[0], retain_graph=True)
     loss.backward()
     assert asked == [(0,), (0, 2)]

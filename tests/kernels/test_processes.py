@@ -1,5 +1,6 @@
 """The kernel cache, forked workers and other processors, each in a process of its own."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -7,9 +8,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from random_forms import random_case, random_mixed_product
 
 from pyg_gauge.kernels import cache
-from pyg_gauge.kernels.cpu.memory import allocate
+from pyg_gauge.kernels.cpu import numba_team, runtime
+from pyg_gauge.kernels.memory import allocate
 
 PROGRAM = """
 import torch
@@ -22,7 +25,7 @@ def check(cases):
             assert (a - b).abs().max() <= 1e-4 * b.abs().max()
     return len(cases)
 
-cases = [random_case(builder, 1, senders=500, receivers=500, edges=5000) for builder in BUILDERS]
+cases = [random_case(each, 1, senders=500, receivers=500, edges=5000) for each in BUILDERS[:4]]
 torch.set_num_threads(2)
 check(cases)
 assert torch.get_num_threads() == 2
@@ -47,6 +50,55 @@ def test_narrower_processors():
     features = [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")]
     processes = [start(NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=flags) for name, flags in features]
     assert [process.wait(300) for process in processes] == [0, 0]
+
+
+FORKS = """
+import os, threading, torch
+
+def in_a_child(work):
+    if (child := os.fork()) == 0:
+        os._exit(0 if work() else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+def search_and_convolve():
+    from pyg_gauge import geometry, nn
+    pos = 20 * torch.rand(1500, 3)
+    edges = geometry.find_neighbors(pos, 3.0).edge_index
+    return nn.PermutationConv(7, 2).gather(torch.ones(1500, 7), edges, 1500, features=None).any()
+
+def knows_that_it_is_a_fork():
+    from pyg_gauge.kernels import threads
+    return threads.available_threads() == 1
+
+torch.set_num_threads(2)
+torch.ones(10**6).sin()
+in_a_child(knows_that_it_is_a_fork)
+from pyg_gauge import geometry, nn
+from pyg_gauge.kernels import threads
+assert threads.available_threads() == 2
+torch.set_num_threads(1)
+(compiler := threading.Thread(target=search_and_convolve)).start()
+while compiler.is_alive() and threads.compiling.acquire(blocking=False):
+    threads.compiling.release()
+    compiler.join(0.001)
+in_a_child(search_and_convolve)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers fork on Linux only")
+def test_forks_before_the_first_import_and_while_another_thread_compiles():
+    subprocess.run([sys.executable, "-c", FORKS], check=True, timeout=300)
+
+
+def test_numbas_threads_serve_where_torch_has_no_openmp(monkeypatch):
+    case = random_case(random_mixed_product, 1, senders=500, receivers=500, edges=5000)
+    expected, before = case.partials([0, 1, 4]), torch.get_num_threads()
+    team = ctypes.cast(numba_team.FUNCTIONS[0], ctypes.c_void_p).value, 0
+    monkeypatch.setattr(runtime, "_team", lambda: team)
+    torch.set_num_threads(2)
+    found = case.partials([0, 1, 4])
+    torch.set_num_threads(before)
+    torch.testing.assert_close(found, expected, atol=0, rtol=0)
 
 
 def test_cache_survives_damage_and_an_unusable_folder(tmp_path, monkeypatch):

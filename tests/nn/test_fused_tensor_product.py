@@ -68,7 +68,6 @@ def test_uvu_is_fused_and_equals_e3nn(seed):
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: o3.FullyConnectedTensorProduct("3x0e+2x1o", "0e+1o", "4x0e+3x1o"),
         lambda: o3.ElementwiseTensorProduct("3x1o", "3x1o"),
         lambda: o3.FullTensorProduct("2x1o", "2x1o"),
     ],
@@ -77,6 +76,37 @@ def test_other_modes_equal_e3nn(build):
     assert compare_with_e3nn(build()) == "message"
     with pytest.raises(ValueError, match="Only 'uvu'"):
         nn.FusedTensorProduct(build(), path="fused")
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_uvw_is_fused_alone_and_beside_uvu(shared):
+    types = "3x0e+2x1o", "2x0e+1o", "4x0e+3x1o+2x1o"
+    options = {"shared_weights": shared, "internal_weights": False}
+    mixed = [(0, 1, 1, "uvw", True), (1, 0, 2, "uvu", True), (1, 1, 0, "uvw", True)]
+    for tp in (
+        o3.FullyConnectedTensorProduct(*types, **options),
+        o3.TensorProduct(*types, [*mixed, (1, 0, 2, "uvu", False)], **options),
+    ):
+        assert compare_with_e3nn(tp) == "fused"
+
+
+@pytest.mark.parametrize("change", ["load", "load the product", "edit"])
+def test_the_coefficients_are_the_modules_own(change):
+    """e3nn 0.4 saves this table with the other sign."""
+    tp = o3.TensorProduct("2x1o", "2e", "2x1o", [(0, 0, 0, "uvu", True)])
+    layer = nn.FusedTensorProduct(tp)
+    arguments = torch.randn(4, 6), torch.randint(4, (2, 9)), torch.randn(9, 5)
+    before = layer(*arguments)
+    owner = layer if change == "load" else tp
+    tables = {key: value for key, value in owner.state_dict().items() if "_w3j_" in key}
+    if change == "edit":
+        for table in tables.values():
+            table.data.neg_()
+    else:
+        owner.load_state_dict({key: -table for key, table in tables.items()}, strict=False)
+    assert_close(layer(*arguments), -before)
+    layer.path = "message"
+    assert_close(layer(*arguments), -before)
 
 
 def test_bad_weights_are_named():

@@ -38,7 +38,9 @@ def test_in_space(seed, float64):
     rng, names = random.Random(seed), ["0e", "1o", "1e", "2e", "2o"]
     torch.manual_seed(seed)
     types = draw_type(rng, names, "1o"), draw_type(rng, names, "0e")
-    layer = nn.TensorProductConv(*types, lmax=rng.randint(2, 3), aggr=rng.choice(["sum", "mean"]))
+    layer = nn.TensorProductConv(
+        *types, rng.randint(2, 3), cutoff=5.0, aggr=rng.choice(["sum", "mean"])
+    )
     nodes, edges = rng.randint(2, 30), rng.randint(5, 200)
     vectors = (2 * torch.randn(edges, 3)).requires_grad_()
     compare_paths(layer, nodes, torch.randint(nodes, (2, edges)), vectors)

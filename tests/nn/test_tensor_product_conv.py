@@ -23,20 +23,20 @@ def sample(conv, batch=(), dtype=torch.float64):
     arguments = [
         torch.randn(*batch, 8, conv.irreps_in.dim, dtype=dtype),
         torch.randint(8, (2, 30)),
-        2 * torch.randn(30, 3, dtype=dtype),
+        torch.randn(30, 3, dtype=dtype),
     ]
     return [*arguments, torch.randn(30, conv.edge_dim, dtype=dtype)] if conv.edge_dim else arguments
 
 
 @pytest.fixture
 def conv():
-    return nn.TensorProductConv("4x0e+3x1o", "4x0e+3x1o").double()
+    return nn.TensorProductConv("4x0e+3x1o", "4x0e+3x1o", cutoff=5.0).double()
 
 
 @pytest.mark.parametrize(("irreps_in", "irreps_out", "lmax", "edge_dim"), TYPES)
 @pytest.mark.parametrize("batch", [(), (2,)])
 def test_kernel_equals_message(irreps_in, irreps_out, lmax, edge_dim, batch):
-    conv = nn.TensorProductConv(irreps_in, irreps_out, lmax, edge_dim=edge_dim).double()
+    conv = nn.TensorProductConv(irreps_in, irreps_out, lmax, 2.5, edge_dim).double()
     arguments = sample(conv, batch)
     arguments[2][:2] = torch.tensor([[0.0, 0.0, 0.0], [0.0, 1.5, 0.0]])
     leaves = [a.requires_grad_() for a in arguments if a.is_floating_point()] + list(
@@ -81,11 +81,11 @@ def test_harmonics_equal_e3nn():
     assert_close(nn.EdgeBasis(11, 5.0, 8).double()(vectors).harmonics, expected, atol=1e-11, rtol=0)
 
 
-@pytest.mark.parametrize("lmax", [0, 4])
-def test_edge_basis_is_the_same_with_and_without_gradients(lmax):
-    basis, vectors = nn.EdgeBasis(lmax, 5.0, 8), 3 * torch.randn(300, 3, dtype=torch.float64)
-    vectors[0] = 0
-    assert_close(basis(vectors)[:3], basis(vectors.clone().requires_grad_())[:3])
+def test_harmonics_keep_their_digits_in_float32():
+    vectors = torch.randn(200, 3)
+    expected = o3.spherical_harmonics(list(range(12)), vectors.double(), True, "component")
+    found = nn.EdgeBasis(11, 5.0, 8)(vectors).harmonics
+    assert_close(found.double(), expected, atol=2e-5, rtol=0)
 
 
 def test_edge_basis_has_finite_second_derivatives_at_zero():
@@ -197,6 +197,19 @@ def test_bad_input_is_named(conv, path):
     ]:
         with pytest.raises((ValueError, IndexError), match=message):
             conv(*arguments)
+
+
+@pytest.mark.parametrize("expanded", [False, True])
+def test_an_edge_beyond_the_default_cutoff_is_refused(expanded):
+    def run(conv):
+        vectors = torch.tensor([[1.0, 0, 0], [7, 0, 0]])
+        geometry = conv.edge_basis(vectors) if expanded else vectors
+        return conv(torch.ones(2, 1), torch.tensor([[1, 0], [0, 1]]), geometry)
+
+    with pytest.raises(ValueError, match=r"default cutoff of 5.* at edge 1"):
+        run(nn.TensorProductConv("1x0e", "1x0e"))
+    assert run(nn.TensorProductConv("1x0e", "1x0e", cutoff=5.0))[1] == 0
+    assert run(nn.TensorProductConv("1x0e", "1x0e", cutoff=10.0))[1] != 0
 
 
 def test_impossible_layers_are_refused():

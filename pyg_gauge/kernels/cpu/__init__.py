@@ -1,6 +1,7 @@
-"""The CPU back end: explicit vector code from Numba's LLVM, run on Numba's threads."""
+"""The CPU back end: explicit vector code from Numba's LLVM, run on torch's threads."""
 
-from .launch import partials
-from .memory import release_memory
+from ..memory import release_memory
+from .maxima import hand_back, maximum
+from .sweeps import partials
 
-__all__ = ["partials", "release_memory"]
+__all__ = ["hand_back", "maximum", "partials", "release_memory"]

@@ -13,6 +13,10 @@ INT32 = ir.IntType(32)
 POINTER = ir.PointerType()
 
 
+def real_type(itemsize: int) -> Any:
+    return ir.FloatType() if itemsize == 4 else ir.DoubleType()
+
+
 class Value:
     """An integer, a float or a vector of either."""
 
@@ -49,6 +53,15 @@ class Value:
     def __or__(self, other: "Value") -> "Value":
         return self._apply("or_", other)
 
+    def __and__(self, other: "Value") -> "Value":
+        return self._apply("and_", other)
+
+    def __invert__(self) -> "Value":
+        return Value(self.code, self.code.builder.not_(self.ir))
+
+    def __truediv__(self, other: "Value | float") -> "Value":
+        return self._apply("div", other)
+
     def __neg__(self) -> "Value":
         return Value(self.code, self.code.builder.fneg(self.ir))
 
@@ -64,6 +77,27 @@ class Value:
 
     def minimum(self, other: "Value") -> "Value":
         return self.compare("<", other).select(self, other)
+
+    def maximum(self, other: "Value") -> "Value":
+        return self.compare(">", other).select(self, other)
+
+    def choose(self, if_true: "Pointer", if_false: "Pointer") -> "Pointer":
+        address = self.code.builder.select(self.ir, if_true.ir, if_false.ir)
+        return Pointer(self.code, address, if_true.element)
+
+    def convert(self, kind: Any) -> "Value":
+        """An integer that is not negative, in another width."""
+        builder = self.code.builder
+        emit = builder.zext if kind.width > self.ir.type.width else builder.trunc
+        return Value(self.code, emit(self.ir, kind))
+
+    def to_real(self) -> "Value":
+        """From an integer, or from floats of either width, to those of this code."""
+        builder, real, kind = self.code.builder, self.code.real, self.ir.type
+        if self._is_integer:
+            return Value(self.code, builder.sitofp(self.ir, real))
+        emit = builder.fpext if self.code.itemsize == 8 else builder.fptrunc
+        return Value(self.code, emit(self.ir, ir.VectorType(real, kind.count)))
 
     def shuffle(self, other: "Value", order: Sequence[int]) -> "Value":
         mask = ir.Constant(ir.VectorType(INT32, len(order)), list(order))
@@ -92,6 +126,13 @@ class Pointer:
         address.type = POINTER
         return Pointer(self.code, address, self.element)
 
+    def of(self, element: Any) -> "Pointer":
+        return Pointer(self.code, self.ir, element)
+
+    def increment(self) -> Value:
+        """Add one to an integer that threads share, and return what it was."""
+        return Value(self.code, self.code.builder.atomic_rmw("add", self.ir, INT(1), "acq_rel"))
+
     def load(self, lanes: int | None = None, mask: Value | None = None) -> Value:
         """Load one element, or a vector that is zero outside ``mask``."""
         code = self.code
@@ -117,16 +158,16 @@ class Pointer:
 class Lanes:
     """One step of a loop over ``channels``: ``count`` of them, from ``start`` on."""
 
-    def __init__(self, code: "Code", channels: int, count: int, start: Value) -> None:
+    def __init__(self, code: "Code", channels: Value | int, count: int, start: Value) -> None:
         self.code, self.channels, self.count, self.start = code, channels, count, start
 
     def mask(self, dim: int = 1, part: int = 0) -> Value | None:
         """The valid lanes of vector ``part``, where each channel takes ``dim`` elements."""
-        if self.channels % self.count == 0:
+        if isinstance(self.channels, int) and self.channels % self.count == 0:
             return None
         code = self.code
         left = (code.integer(self.channels) - self.start) * dim - part * self.count
-        limit = Value(code, code.builder.trunc(left.ir, INT32)).splat(self.count)
+        limit = left.convert(INT32).splat(self.count)
         ramp = Value(code, ir.Constant(limit.ir.type, list(range(self.count))))
         return ramp.compare("<", limit)
 
@@ -153,7 +194,8 @@ class Code:
 
     def __init__(self, module: Any, itemsize: int, name: str, parameters: Sequence[Any]) -> None:
         self.module, self.itemsize = module, itemsize
-        self.real = ir.FloatType() if itemsize == 4 else ir.DoubleType()
+        self.vector = machine.host().vector_bytes // itemsize  # the elements in a register
+        self.real = real_type(itemsize)
         self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
         self.function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(self.function.append_basic_block())
@@ -161,6 +203,9 @@ class Code:
 
     def integer(self, value: Value | int) -> Value:
         return value if isinstance(value, Value) else Value(self, INT(value))
+
+    def pointer(self, address: Value, element: Any) -> Pointer:
+        return Pointer(self, self.builder.inttoptr(address.ir, POINTER), element)
 
     def constant(self, value: float | Sequence[float], lanes: int | None = None) -> Value:
         if lanes is None:
@@ -187,6 +232,13 @@ class Code:
         if name not in self.module.globals:
             ir.Function(self.module, ir.FunctionType(result, [a.type for a in arguments]), name)
         return self.builder.call(self.module.globals[name], arguments)
+
+    def call_address(
+        self, address: Value, *arguments: Value | Pointer, returns: Any = None
+    ) -> Value:
+        kind = ir.FunctionType(returns or ir.VoidType(), [each.ir.type for each in arguments])
+        function = self.builder.inttoptr(address.ir, kind.as_pointer())
+        return Value(self, self.builder.call(function, [each.ir for each in arguments]))
 
     def call(self, key: Hashable, body: Callable[..., None], *arguments: Value | Pointer) -> None:
         """Call ``body(code, *arguments)`` as a subroutine, which is built once for each key."""
@@ -234,6 +286,17 @@ class Code:
             with self.loop(0, channels, count) as start:
                 yield Lanes(self, channels, count, start)
 
+    def over_columns(self, count: Value) -> Iterator[Lanes]:
+        """As :meth:`over_channels`, for a count that is known only when the kernel runs.
+
+        The caller's ``for`` body is emitted twice: for whole vectors, and for the rest.
+        """
+        whole = count // self.vector * self.vector
+        with self.loop(0, whole, self.vector) as start:
+            yield Lanes(self, self.vector, self.vector, start)
+        with self.when(whole.compare("<", count)):
+            yield Lanes(self, count, self.vector, whole)
+
     @contextmanager
     def when(self, condition: Value | None) -> Iterator[None]:
         if condition is None:
@@ -244,6 +307,5 @@ class Code:
 
     def clear(self, memory: Pointer, count: Value | int, value: float = 0.0) -> None:
         """Set ``count`` elements, and the rest of the last vector."""
-        lanes = machine.host().vector_bytes // self.itemsize
-        with self.loop(0, count, lanes) as i:
-            (memory + i).store(self.constant(value, lanes))
+        with self.loop(0, count, self.vector) as i:
+            (memory + i).store(self.constant(value, self.vector))

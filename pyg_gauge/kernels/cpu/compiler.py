@@ -1,7 +1,5 @@
 """From a kernel's code to machine code in this process."""
 
-import ctypes
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,34 +8,36 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from .. import cache
+from ..threads import compiling
+from .code import Code
 from .frame import Frame
 from .machine import host
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-_lock = threading.Lock()
+_KERNELS = Path(__file__).parents[1]
 
 
 class Kernel(NamedTuple):
     address: int
-    function: Any
-    scratch_size: int  # in elements
+    scratch_bytes: int
     itemsize: int
-    engine: Any  # owns the memory at the address
+
+
+_loaded: list[Any] = []  # the engines that own the memory at the kernels' addresses
 
 
 def _target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
+    target = llvm.Target.from_triple(host().triple)
     return target.create_target_machine(host().name, host().features, opt=2, jit=True)
 
 
-def _compile(frame: Frame) -> bytes:
-    frame.code.builder.ret_void()
+def _compile(code: Code, scratch_bytes: int) -> bytes:
+    code.builder.ret_void()
     machine = _target_machine()
-    frame.code.module.triple = machine.triple
-    frame.code.module.data_layout = str(machine.target_data)
-    module = llvm.parse_assembly(str(frame.code.module), llvm.create_context())
+    code.module.triple = machine.triple
+    code.module.data_layout = str(machine.target_data)
+    module = llvm.parse_assembly(str(code.module), llvm.create_context())
     module.verify()
     # The code is already vectorised and scheduled. A full pipeline would take ten times as long,
     # and would hoist broadcasts out of loops only to spill them.
@@ -46,21 +46,27 @@ def _compile(frame: Frame) -> bytes:
     passes.add_loop_rotate_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    sizes = frame.scratch_size.to_bytes(7) + frame.code.itemsize.to_bytes(1)
+    sizes = scratch_bytes.to_bytes(7) + code.itemsize.to_bytes(1)
     return sizes + machine.emit_object(module)
 
 
-def load_kernel(name: object, build: Callable[[], Frame]) -> Kernel:
-    """What ``build`` writes, from the cache if it holds a kernel of this ``name``."""
-    generator = cache.source_digest(Path(__file__).parents[1]), llvmlite.__version__
-    key = generator, host(), name
-    with _lock:
-        stored = cache.load(key) or cache.store(key, _compile(build()))
+def load_code(name: object, build: Callable[[], tuple[Code, int]]) -> Kernel:
+    """The function that ``build`` writes, and its scratch, from the cache if this ``name`` is."""
+    with compiling:
+        generator = [cache.source_digest(_KERNELS / folder) for folder in ("forms", "cpu")]
+        key = generator, llvmlite.__version__, host(), name
+        stored = cache.load(key) or cache.store(key, _compile(*build()))
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
-        code = stored[8:]
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        machine_code = stored[8:]
+        engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
         engine.finalize_object()
-        address = engine.get_function_address("kernel")
-    return Kernel(
-        address, _SIGNATURE(address), int.from_bytes(stored[:7]), stored[7], (engine, code)
-    )
+        _loaded.append((engine, machine_code))
+        return Kernel(engine.get_function_address("kernel"), int.from_bytes(stored[:7]), stored[7])
+
+
+def load_kernel(name: object, build: Callable[[], Frame]) -> Kernel:
+    def code_and_scratch() -> tuple[Code, int]:
+        frame = build()
+        return frame.code, frame.scratch_size * frame.code.itemsize
+
+    return load_code(name, code_and_scratch)

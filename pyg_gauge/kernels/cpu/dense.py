@@ -4,11 +4,10 @@ from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from ..forms import Mixing, Slot, block_offsets
 from .code import Code, Pointer, Value
-from .machine import host, lanes, padded, round_up
+from .frame import Frame, Rows
+from .machine import host, lanes, padded, parts_needed, round_up
 from .staging import Staging
 
 TILE = 48
@@ -35,7 +34,7 @@ class _Product(NamedTuple):
 
 def _register_block(columns: int, itemsize: int) -> tuple[int, int]:
     """The most rows, and the vectors in a row, that a block of sums has room for."""
-    needed = -(-columns // lanes(columns, itemsize))
+    needed = parts_needed(columns, lanes(columns, itemsize))
     most = 4 if host().registers == 32 else 2
     vectors = next(n for n in range(most, 0, -1) if needed % n == 0)
     return min(16, host().registers * 3 // 4 // vectors), vectors
@@ -117,37 +116,41 @@ class DenseStage:
             self._packed_starts.append(round_up(self._packed_starts[-1] + int(size), 16))
             _, rows, _, columns = self._gradient_layout(block.rows, block.columns)
             self._sum_starts.append(round_up(self._sum_starts[-1] + rows * columns, 16))
-        self.sum_size = self._sum_starts[-1]
+        self.packed_size, self.sum_size = self._packed_starts[-1], self._sum_starts[-1]
 
     def _gradient_layout(self, *sides: int) -> tuple[int, int, int, int]:
         """The side along the vectors, then the padded rows, rows in a step, padded columns."""
         wide = int(sides[1] >= sides[0])
         most, _ = _register_block(sides[wide], self.itemsize)
-        steps = -(-sides[1 - wide] // most)
-        height = -(-sides[1 - wide] // steps)
+        steps = parts_needed(sides[1 - wide], most)
+        height = parts_needed(sides[1 - wide], steps)
         return wide, steps * height, height, padded(sides[wide], self.itemsize)
 
-    def packing(self) -> tuple[np.ndarray, np.ndarray]:
-        """Indices and scales: the kernel reads ``weight[indices] * scales``."""
-        indices = np.zeros(self._packed_starts[-1], np.uint32)
-        scales = np.zeros(len(indices))
-        starts = zip(block_offsets(self.form.blocks), self._packed_starts, strict=True)
-        for (rows, columns, scale), (start, packed) in zip(self.form.blocks, starts, strict=False):
-            matrix = start + np.arange(rows * columns).reshape(rows, columns)
-            matrix = matrix.T if self.source else matrix
-            places = _grid(packed, *matrix.shape, padded(matrix.shape[1], self.itemsize))
-            indices[places], scales[places] = matrix, scale
-        return indices, scales
+    def emit_packing(self) -> Frame:
+        """The kernel that scales each flat weight and lays it out for :meth:`emit_side`."""
+        frame = Frame(self.itemsize, inputs=1, outputs=1)
+        blocks, starts = self.form.blocks, block_offsets(self.form.blocks)
+        with frame.rows() as row:
+            weight, packed = frame.inputs[0](row), frame.outputs[0](row)
+            frame.code.clear(packed, self.packed_size)
+            for block, start, place in zip(blocks, starts, self._packed_starts, strict=False):
+                depth, width = int(block[self.source]), int(block[self.target])
+                steps = (1, block.columns) if self.source else (block.columns, 1)
+                layout = _Layout(depth, width, padded(width, self.itemsize), *steps)
+                _copy_matrix(frame.code, layout, packed + place, weight + start, block.scale)
+        return frame
 
-    def unpacking(self) -> tuple[np.ndarray, np.ndarray]:
-        """Indices and scales: the weight's gradient is ``sums[indices] * scales``."""
-        indices, scales = [np.zeros(0, np.uint32)], [np.zeros(0)]
-        for (rows, columns, scale), start in zip(self.form.blocks, self._sum_starts, strict=False):
-            wide, _, _, stride = self._gradient_layout(rows, columns)
-            places = _grid(start, *((rows, columns) if wide else (columns, rows)), stride)
-            indices.append((places if wide else places.T).ravel())
-            scales.append(np.full(places.size, scale))
-        return np.concatenate(indices).astype(np.uint32), np.concatenate(scales)
+    def emit_unpacking(self, code: Code, count: Value, gradient: Rows, sums: Pointer) -> None:
+        """From what :meth:`emit_weight` has summed to the gradients of ``count`` flat weights."""
+        blocks, starts = self.form.blocks, block_offsets(self.form.blocks)
+        with code.loop(0, count) as row:
+            for (rows, columns, scale), start, place in zip(
+                blocks, starts, self._sum_starts, strict=False
+            ):
+                wide, _, _, stride = self._gradient_layout(rows, columns)
+                layout = _Layout(rows, columns, columns, *((stride, 1) if wide else (1, stride)))
+                source = sums + row * self.sum_size + place
+                _copy_matrix(code, layout, gradient(row) + start, source, scale)
 
     def emit_side(
         self, code: Code, source: Pointer, weight: Pointer, target: Pointer, rows: Value
@@ -188,5 +191,27 @@ class DenseStage:
             _emit_products(code, shape, True, matrices, products, height, columns, rows)
 
 
-def _grid(start: int, rows: int, columns: int, stride: int) -> np.ndarray:
-    return start + stride * np.arange(rows)[:, None] + np.arange(columns)
+class _Layout(NamedTuple):
+    """A matrix that is copied into dense rows."""
+
+    rows: int
+    columns: int
+    target_row: int
+    source_row: int
+    source_column: int
+
+
+def _copy_matrix(
+    code: Code, layout: _Layout, target: Pointer, source: Pointer, scale: float
+) -> None:
+    def copy(code: Code, target: Pointer, source: Pointer, scale: Value) -> None:
+        with code.loop(0, layout.rows) as row:
+            target, source = target + row * layout.target_row, source + row * layout.source_row
+            if layout.source_column == 1:
+                with code.over_channels(layout.columns) as step:
+                    step.write(target, step.read(source) * scale.splat(step.count))
+            else:
+                with code.loop(0, layout.columns) as column:
+                    (target + column).store((source + column * layout.source_column).load() * scale)
+
+    code.call(layout, copy, target, source, code.constant(float(scale)))

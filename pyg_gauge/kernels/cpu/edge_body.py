@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..calculus import differentiate, product, total
-from ..forms import EdgeProduct, Index, Path, Polynomial, Slot
+from ..forms import EdgeProduct, Path, Polynomial, Slot
+from ..forms.calculus import Arithmetic, differentiate, product, total
 from .code import Lanes, Pointer, Value
 from .frame import Frame
-from .machine import host, lanes
-from .staging import CACHE_LINE, Staging
+from .machine import CACHE_LINE, host, lanes
+from .staging import Staging
 
 # LLVM's scheduler is slow on longer loop bodies.
 _TERMS_PER_LOOP = 400
@@ -22,6 +22,7 @@ class Row(NamedTuple):
     memory: Pointer
     staged: bool = False
     upcoming: Pointer | None = None  # the row of the next edge, to prefetch
+    fresh: bool = False  # an output that holds garbage, and that this edge alone writes
 
 
 def alike_paths(paths: tuple[Path, ...]) -> list[list[Path]]:
@@ -53,8 +54,8 @@ class EdgeBody:
         self.lane_sums: dict[tuple[Slot, int], Pointer] = {}
 
     @property
-    def on_edges(self) -> list[int]:
-        return [i for i in self.outputs if self.operands[i].index is Index.EDGE]
+    def fresh(self) -> list[int]:
+        return [i for i, row in self.outputs.items() if row.fresh]
 
     def emit(self) -> None:
         code, builder = self.code, self.code.builder
@@ -81,7 +82,7 @@ class EdgeBody:
 
     def is_active(self, guard: Slot | None) -> Value | None:
         """Whether this edge needs the paths with this guard, if they can be skipped at all."""
-        if guard is None or self.on_edges or guard.operand in self.outputs:
+        if guard is None or self.fresh or guard.operand in self.outputs:
             return None
         return self._scalar(guard).compare("!=", self.code.constant(0.0))
 
@@ -97,9 +98,7 @@ class EdgeBody:
     def _offset(self, slot: Slot, staged: bool) -> int:
         if staged:
             return self.stagings[slot.operand].offset(slot)
-        operand = self.operands[slot.operand]
-        stride = operand.segments[slot.segment].component_stride
-        return operand.offsets[slot.segment] + slot.component * stride
+        return self.operands[slot.operand].start(slot)
 
     def address(self, rows: dict[int, Row], slot: Slot) -> Pointer:
         row = rows[slot.operand]
@@ -109,8 +108,8 @@ class EdgeBody:
         return self.address(self.inputs, slot).load()
 
     def _is_fresh(self, slot: Slot) -> bool:
-        """Whether this is the first write to a slot of an edge's own, uncleared row."""
-        fresh = slot.operand in self.on_edges and slot not in self.written
+        """Whether this is the first write to a slot of a fresh row."""
+        fresh = slot.operand in self.fresh and slot not in self.written
         self.written.add(slot)
         return fresh
 
@@ -132,7 +131,7 @@ class EdgeBody:
         @lru_cache(_RECENT_WEIGHTS)
         def weigh(polynomial: Polynomial) -> Value:
             coefficient, slots = polynomial[0]
-            if not slots:
+            if len(polynomial) == 1 and not slots:
                 return code.constant(coefficient, count)
             if len(polynomial) == len(slots) == coefficient == 1:
                 return self._scalar(slots[0]).splat(count)
@@ -148,11 +147,18 @@ class EdgeBody:
                 self.lane_sums[slot, count] = code.local(code.real, count)
             return self.lane_sums[slot, count], None, False
 
+        def masked(value: Value, condition: Value) -> Value:
+            return condition.compare("<=", step.constant(0)).select(step.constant(0), value)
+
         # A sum stays in a register until the last path that adds to it.
-        last = {s: path for path in paths for f in path.factors for t in f for s in t.slots}
+        last = {slot: path for path in paths for slot in path.slots()}
         pending: dict[Slot, tuple[Pointer, Value | None, list[Value]]] = {}
+        arithmetic = Arithmetic(read, weigh, masked)
         for path in paths:
-            for slot, addends in differentiate(path, self.operands, self.outputs, read, weigh):
+            for slot, addends in differentiate(path, self.operands, self.outputs, arithmetic):
+                if mask is not None and self.operands[slot.operand].scalar:
+                    # Its lanes are summed, so those past the last channel must hold nothing.
+                    addends = [mask.select(total(addends), step.constant(0))]
                 if slot not in pending:
                     memory, valid, fresh = target(slot)
                     pending[slot] = memory, valid, [] if fresh else [memory.load(count, valid)]
@@ -162,7 +168,7 @@ class EdgeBody:
                     memory.store(pending.pop(slot)[2][0], valid)
 
     def _zero_unwritten(self) -> None:
-        for i in self.on_edges:
+        for i in self.fresh:
             for index, segment in enumerate(self.operands[i].segments):
                 for slot in (Slot(i, index, component) for component in range(segment.dim)):
                     if slot not in self.written and segment.channels:
@@ -172,7 +178,7 @@ class EdgeBody:
     def emit_weights(self) -> None:
         """Evaluate the scalar polynomials of this edge, a vector of them at a time."""
         code, polynomials = self.code, list(self.weights)
-        width = host().vector_bytes // code.itemsize
+        width = code.vector
         for start in range(0, len(polynomials), width):
             batch = polynomials[start : start + width]
             count = lanes(len(batch), code.itemsize)
@@ -180,9 +186,11 @@ class EdgeBody:
             for lane, polynomial in enumerate(batch):
                 for coefficient, slots in polynomial:
                     columns.setdefault(slots, [0.0] * count)[lane] += coefficient
-            (self.weight_memory + start).store(
-                total(
-                    code.constant(column, count) * product(map(self._scalar, slots)).splat(count)
-                    for slots, column in columns.items()
-                )
+            addends = (
+                code.constant(column, count) * self._monomial(slots).splat(count)
+                for slots, column in columns.items()
             )
+            (self.weight_memory + start).store(total(addends))
+
+    def _monomial(self, slots: tuple[Slot, ...]) -> Value:
+        return product(map(self._scalar, slots)) if slots else self.code.constant(1.0)

@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+CACHE_LINE = 64
+
 
 class Machine(NamedTuple):
+    triple: str
     name: str
     features: str
     vector_bytes: int
@@ -19,12 +22,12 @@ def host() -> Machine:
     """This processor, or the one that Numba's own environment variables name."""
     name = os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name())
     features = os.environ.get("NUMBA_CPU_FEATURES", llvm.get_host_cpu_features().flatten())
-    flags = features.split(",")
+    triple, flags = llvm.get_process_triple(), features.split(",")
     if "+avx512vl" in flags:
-        return Machine(name, features, 64, 32)
+        return Machine(triple, name, features, 64, 32)
     if "+avx" in flags:
-        return Machine(name, features, 32, 16)
-    return Machine(name, features, 16, 16 if llvm.get_process_triple().startswith("x86") else 32)
+        return Machine(triple, name, features, 32, 16)
+    return Machine(triple, name, features, 16, 16 if triple.startswith("x86") else 32)
 
 
 def lanes(channels: int, itemsize: int) -> int:
@@ -36,5 +39,10 @@ def padded(channels: int, itemsize: int) -> int:
     return round_up(channels, lanes(channels, itemsize))
 
 
+def parts_needed(total: int, size: int) -> int:
+    """How many parts of at most ``size`` it takes to hold ``total``."""
+    return (total + size - 1) // size
+
+
 def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+    return parts_needed(value, multiple) * multiple

@@ -6,14 +6,15 @@ from typing import NamedTuple
 from ..forms import EdgeProduct, Index, Path, Slot, Term
 from .code import INT, POINTER, Pointer, Value
 from .edge_body import EdgeBody, Row, alike_paths
-from .frame import Frame
-from .machine import host, round_up
+from .frame import Frame, Rows
+from .machine import host, parts_needed, round_up
 from .staging import Staging
 
 # Staged rows of neighbours are kept for reuse, within the second-level cache.
 _NEIGHBOR_BYTES = 384 * 1024
 # The edges whose sums stay in registers together.
 _BUNDLE = 16
+_LOOKUP, _SPECIES = 1, 2  # among a frame's indices
 
 
 class _Cache(NamedTuple):
@@ -33,14 +34,16 @@ class EdgeWalk:
         self.frame, self.code, self.form = frame, frame.code, form
         self.owner, self.wanted = owner, wanted
         self.stagings = [Staging(operand, self.code.itemsize) for operand in form.operands]
-        self._read = [i for i in range(len(form.operands)) if wanted != (i,)]
+        self._read = [i for i in range(len(form.operands)) if form.reads(i, wanted)]
         # Wide rows of edges come from main memory, which is quick only when it is read in order.
         streams = any(o.index is Index.EDGE and not o.scalar for o in form.operands)
-        self._bundled = [form.operands[i].index for i in wanted] == [owner] and not streams
+        output, *others = (form.operands[i] for i in wanted)
+        sums_vectors = output.index is owner and not (output.scalar or output.polynomial)
+        self._bundled = sums_vectors and not others and not streams
         self._buffers: dict[int, Pointer] = {}
         self._caches: dict[int, _Cache] = {}
         for i in self._read:
-            if all(segment.is_plain for segment in form.operands[i].segments):
+            if form.operands[i].is_plain:
                 continue
             stride, rows = self.stagings[i].stride, 1
             if form.operands[i].index is not owner:
@@ -54,36 +57,60 @@ class EdgeWalk:
 
     def emit_row(self, row: Value, sums: dict[int, Pointer]) -> None:
         """Fill the staged rows ``sums``, one for each wanted operand of the owner."""
-        code, frame, operands = self.code, self.frame, self.form.operands
+        code, frame, self._row = self.code, self.frame, row
         for i, memory in sums.items():
             code.clear(memory, self.stagings[i].size)
-        inputs = {i: self._own_row(i, row) for i in self._read if operands[i].index is self.owner}
+        readable = {i: frame.inputs[i] for i in self._read}
+        writable = {i: self._output(i) for i in self.wanted if i not in sums}
+        inputs = {i: self._owned(i, rows) for i, rows in readable.items() if self._is_owned(i)}
         outputs = {i: Row(memory, staged=True) for i, memory in sums.items()}
-        for rows, members, tensors in (
-            (inputs, self._read, frame.inputs),
-            (outputs, self.wanted, frame.outputs),
-        ):
-            rows |= {i: Row(tensors[i]) for i in members if operands[i].index is Index.SHARED}
+        for i in filter(self._is_owned, writable):
+            is_node = self.form.indices[i].is_node
+            outputs[i] = (
+                Row(writable[i](row), fresh=True) if is_node else self._owned(i, writable[i])
+            )
         body = EdgeBody(frame, self.form, self.stagings, inputs, outputs)
         if not self.form.needs_graph:
             body.emit()
             return
 
-        self._row, (start, stop, self._first_other) = row, frame.span(row)
+        start, stop, self._first_other = frame.span(row)
         if self._bundled:
             with code.loop(start, stop, _BUNDLE) as first:
                 self._emit_bundle(body, first, (stop - first).minimum(code.integer(_BUNDLE)))
             return
         with code.loop(start, stop) as position:
-            inputs |= {
-                i: self._locate(i, frame.inputs[i], position) for i in self._read if i not in inputs
-            }
-            outputs |= {
-                i: self._locate(i, frame.outputs[i], position)
-                for i in self.wanted
-                if i not in outputs
-            }
+            for found, tensors in ((inputs, readable), (outputs, writable)):
+                found |= {
+                    i: self._locate(i, t, position) for i, t in tensors.items() if i not in found
+                }
+            for i in outputs:
+                outputs[i] = outputs[i]._replace(fresh=self.form.indices[i] is Index.EDGE)
             body.emit()
+
+    def _output(self, i: int) -> Rows:
+        if self.form.indices[i].is_table:
+            return Rows(self.frame.sums[i], self.form.operands[i].width)
+        return self.frame.outputs[i]
+
+    def _is_owned(self, i: int) -> bool:
+        """Whether all edges of an owner have the same row of this operand."""
+        index = self.form.indices[i]
+        by_own_species = index is Index.SPECIES and self.owner is Index.RECEIVER
+        return index in (self.owner, Index.SHARED) or by_own_species
+
+    def _species(self, receiver: Value) -> Value:
+        return (self.frame.indices[_SPECIES] + receiver).load()
+
+    def _owned(self, i: int, tensor: Rows) -> Row:
+        if self.form.indices[i] is Index.SHARED:
+            return Row(tensor.memory)
+        if self.form.indices[i] is Index.SPECIES:
+            return Row(tensor(self._species(self._row % self.frame.header["owners"])))
+        if i not in self._buffers:
+            return Row(tensor(self._row))
+        self.stagings[i].read(self.code, tensor(self._row), self._buffers[i])
+        return Row(self._buffers[i], staged=True)
 
     def _emit_bundle(self, body: EdgeBody, first: Value, count: Value) -> None:
         """Find the rows of ``count`` edges, then sum over them, a few components at a time."""
@@ -137,7 +164,8 @@ class EdgeWalk:
             slots = list(
                 dict.fromkeys(s for _, factors in owners for each in factors for s in each)
             )
-            size = -(-len(slots) // -(-len(slots) // room))
+            groups = parts_needed(len(slots), room)
+            size = parts_needed(len(slots), groups)
             for start in range(0, len(slots), size):
                 chosen, parts = slots[start : start + size], []
                 for path, factors in owners:
@@ -147,30 +175,24 @@ class EdgeWalk:
                         else factor
                         for factor, each in zip(path.factors, factors, strict=True)
                     )
-                    parts += [path._replace(factors=cut)] * all(cut)
+                    if all(cut):
+                        parts.append(path._replace(factors=cut))
                 yield parts, chosen
 
-    def _locate(self, i: int, tensor: Pointer, position: Value, spare: Value | None = None) -> Row:
+    def _locate(self, i: int, tensor: Rows, position: Value, spare: Value | None = None) -> Row:
         """The row of operand ``i`` that the edge at a position of the sorted order has."""
-        frame, operand = self.frame, self.form.operands[i]
-        if operand.index.is_node:
-            other = (frame.indices("neighbors") + position).load() + self._first_other
-            return self._other_row(i, other, spare)
-        edges = frame.indices("edges") + position
-        if operand.index is Index.LOOKUP:
-            return Row(tensor + (frame.indices("lookup") + edges.load()).load() * operand.width)
-        upcoming = tensor + (edges + 1).load() * operand.width
-        return Row(tensor + edges.load() * operand.width, upcoming=upcoming)
-
-    def _own_row(self, i: int, row: Value) -> Row:
-        source = self.frame.inputs[i] + row * self.form.operands[i].width
-        if i not in self._buffers:
-            return Row(source)
-        self.stagings[i].read(self.code, source, self._buffers[i])
-        return Row(self._buffers[i], staged=True)
+        index, order = self.form.indices[i], self.frame.order
+        neighbor, edge = order.neighbors + position, order.edges + position
+        if index.is_node:
+            return self._other_row(i, neighbor.load() + self._first_other, spare)
+        if index is Index.SPECIES:
+            return Row(tensor(self._species(neighbor.load())))
+        if index is Index.LOOKUP:
+            return Row(tensor((self.frame.indices[_LOOKUP] + edge.load()).load()))
+        return Row(tensor(edge.load()), upcoming=tensor((edge + 1).load()))
 
     def _other_row(self, i: int, row: Value, spare: Value | None) -> Row:
-        code, source = self.code, self.frame.inputs[i] + row * self.form.operands[i].width
+        code, source = self.code, self.frame.inputs[i](row)
         if i not in self._buffers:
             return Row(source)
         (lines, tags, users), stride = self._caches[i], self.stagings[i].stride

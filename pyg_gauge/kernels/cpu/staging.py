@@ -7,12 +7,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from ..calculus import total
 from ..forms import Operand, Segment, Slot
+from ..forms.calculus import total
 from .code import Code, Pointer, Value
-from .machine import padded, round_up
-
-CACHE_LINE = 64
+from .machine import CACHE_LINE, padded, round_up
 
 
 class Staging:

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..forms import Mixing, Slot, block_offsets
+from ..forms import WEIGHT, Mixing, Slot, block_offsets
 
 _TILE = 32
 _ROWS = 64
@@ -76,9 +76,7 @@ def weight_kernel(  # type: ignore[no-untyped-def]
 def _place(form: Mixing, slot: Slot) -> tuple[int, int]:
     """Where a slot's first channel is in a row, and the step to the next."""
     operand = form.operands[slot.operand]
-    segment = operand.segments[slot.segment]
-    start = operand.offsets[slot.segment] + slot.component * segment.component_stride
-    return start, segment.channel_stride
+    return operand.start(slot), operand.segments[slot.segment].channel_stride
 
 
 @cache
@@ -87,7 +85,7 @@ def _tables(form: Mixing, wanted: int, device: torch.device) -> tuple[Tensor, Te
     starts = block_offsets(form.blocks)
     by_target = defaultdict(list)
     for link in form.links:
-        by_target[link.block if wanted == 2 else link.slots[wanted]].append(link)
+        by_target[link.block if wanted == WEIGHT else link.slots[wanted]].append(link)
     jobs: list[tuple[int, ...]] = []
     links: list[tuple[int, ...]] = []
     scales: list[float] = []
@@ -96,7 +94,7 @@ def _tables(form: Mixing, wanted: int, device: torch.device) -> tuple[Tensor, Te
         for block, slots, sign in by_target[target]:
             rows, columns, scale = form.blocks[block]
             scales.append(sign * scale)
-            if wanted == 2:
+            if wanted == WEIGHT:
                 links.append((*_place(form, slots[0]), *_place(form, slots[1])))
             elif wanted == 1:
                 links.append((*_place(form, slots[0]), rows, starts[block], columns, 1))
@@ -104,7 +102,7 @@ def _tables(form: Mixing, wanted: int, device: torch.device) -> tuple[Tensor, Te
                 links.append((*_place(form, slots[1]), columns, starts[block], 1, columns))
         return len(links) - len(by_target[target]), len(links)
 
-    if wanted == 2:
+    if wanted == WEIGHT:
         for index, (rows, columns, _) in enumerate(form.blocks):
             span = add_links(index)
             tiles = [(u, v) for u in range(0, rows, _TILE) for v in range(0, columns, _TILE)]
@@ -130,14 +128,14 @@ def mixing_partial(form: Mixing, wanted: int, tensors: list[Tensor]) -> Tensor:
     precision = "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
     if rows == 0:
         return tensors[0].new_zeros(tensors[wanted].shape)
-    if wanted < 2:
+    if wanted != WEIGHT:
         out = tensors[0].new_empty(tensors[wanted].shape)
         sizes = rows, count, widths[1 - wanted], widths[wanted]
         grid = (count * triton.cdiv(rows, _ROWS),)
         side_kernel[grid](*inputs, out, *tables, *sizes, _ROWS, _TILE, precision)
         return out
     chunk_rows = _ROWS * max(triton.cdiv(rows, _ROWS * _MOST_CHUNKS), 4)
-    sums = tensors[0].new_empty(triton.cdiv(rows, chunk_rows), widths[2])
+    sums = tensors[0].new_empty(triton.cdiv(rows, chunk_rows), widths[WEIGHT])
     grid = (count * len(sums),)
     weight_kernel[grid](
         *inputs, sums, *tables, rows, count, chunk_rows, *widths, _ROWS, _TILE, precision

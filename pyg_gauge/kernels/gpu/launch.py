@@ -13,10 +13,23 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import portable
-from ..forms import ENDS, EdgeProduct, Form, Index, MixedProduct, Mixing, Operand, Path, Slot, Term
+from ..forms import (
+    ENDS,
+    WEIGHT,
+    EdgeProduct,
+    Form,
+    Index,
+    MixedProduct,
+    Mixing,
+    Operand,
+    Path,
+    Slot,
+    Term,
+)
 from ..indices import in_range, sort_edges
-from ..memo import derived
-from ..staged import partials_in_stages, sample_by_sample, share_out, shares_edge_outputs
+from ..prepared import derive
+from ..splitting import partials_in_stages, share_out
+from ..wiring import Wiring, node_counts
 from .dense import mixing_partial
 from .sparse import Source, generate
 
@@ -27,23 +40,17 @@ _PRIVATE_ELEMENTS = 1 << 26
 
 
 def partials(
-    form: Form,
-    wanted: tuple[int, ...],
-    tensors: Sequence[Tensor],
-    edge_index: Tensor | None,
-    lookup: Tensor | None,
+    form: Form, wanted: tuple[int, ...], tensors: Sequence[Tensor], wiring: Wiring
 ) -> list[Tensor]:
     if isinstance(form, MixedProduct):
-        return partials_in_stages(partials, form, wanted, tensors, edge_index, lookup)
-    if shares_edge_outputs(form, wanted, tensors):
-        return sample_by_sample(partials, form, wanted, tensors, edge_index, lookup)
+        return partials_in_stages(partials, form, wanted, tensors, wiring)
     with torch.cuda.device_of(tensors[0]):
         if isinstance(form, Mixing):
-            return _mixing_partials(form, wanted, tensors)
+            return _mixing_partials(form, wanted, tensors, wiring)
         assert isinstance(form, EdgeProduct)
         results: dict[int, Tensor] = {}
-        for owner, share in share_out([o.index for o in form.operands], wanted).items():
-            results |= _sweep(form, owner, share, tensors, edge_index, lookup)
+        for owner, share in share_out(form.indices, wanted).items():
+            results |= _sweep(form, owner, share, tensors, wiring)
         return [results[i] for i in wanted]
 
 
@@ -59,13 +66,18 @@ def sparse_kernel(form: EdgeProduct, owner: int, wanted: tuple[int, ...]) -> tup
     return triton.jit(scope["kernel"], do_not_specialize=sizes), source
 
 
-def _edge_order(edge_index: Tensor, owner: int, sizes: tuple[int, int]) -> tuple[Tensor, ...]:
-    def sort() -> tuple[Tensor, ...]:
-        starts, edges = sort_edges(edge_index[owner], sizes[owner])
-        others = in_range("edge_index", edge_index[1 - owner], sizes[1 - owner])
-        return starts, edges, others[edges]
+def _edge_order(edge_index: Tensor, owner: int, counts: tuple[Any, Any]) -> tuple[Tensor, ...]:
+    starts, edges = sort_edges(edge_index[owner], counts[owner])
+    others = edge_index[1 - owner]
+    if counts[1 - owner] is not None:
+        others = in_range("edge_index", others, counts[1 - owner])
+    return starts, edges, others[edges]
 
-    return derived(edge_index, ("device order", owner, sizes), sort)
+
+def _checked(form: Form, tensors: Sequence[Tensor], wiring: Wiring, index: Index) -> Tensor | None:
+    pairs = zip(form.operands, tensors, strict=True)
+    limits = [len(tensor) - operand.span + 1 for operand, tensor in pairs if operand.index is index]
+    return in_range(index.value, wiring.table_rows(index), min(limits)) if limits else None
 
 
 def _sweep(
@@ -73,29 +85,20 @@ def _sweep(
     owner: int,
     wanted: tuple[int, ...],
     tensors: Sequence[Tensor],
-    edge_index: Tensor | None,
-    lookup: Tensor | None,
+    wiring: Wiring,
 ) -> dict[int, Tensor]:
     kernel, source = sparse_kernel(form, owner, wanted)
     operands, first = form.operands, tensors[0]
-    shapes = {o.index: t.shape for o, t in zip(operands, tensors, strict=True)}
-    rows = shapes[ENDS[owner]][:-1].numel()
+    rows = tensors[form.indices.index(ENDS[owner])].shape[:-1].numel()
     order: Sequence[Tensor | None] = None, None, None
-    sizes = 1, 1
+    sizes = [1, 1]
     if form.needs_graph:
-        assert edge_index is not None
-        sizes = shapes[Index.SENDER][-2], shapes[Index.RECEIVER][-2]
-        order = _edge_order(edge_index, owner, sizes)
-    if rows == 0 or source.items == 0 or (edge_index is not None and edge_index.size(1) == 0):
+        counts = node_counts(form, tensors)
+        order = derive(_edge_order, wiring.edges(), owner, counts)
+        sizes = [count or 0 for count in counts]
+    if rows == 0 or source.items == 0 or (form.needs_graph and wiring.edges().size(1) == 0):
         return {i: first.new_zeros(tensors[i].shape) for i in wanted}
-    knots = None
-    if limits := [
-        len(t) - o.span + 1
-        for o, t in zip(operands, tensors, strict=True)
-        if o.index is Index.LOOKUP
-    ]:
-        assert lookup is not None
-        knots = derived(lookup, ("knots", *limits), lambda: in_range("lookup", lookup, min(limits)))
+    lookups = [_checked(form, tensors, wiring, index) for index in (Index.LOOKUP, Index.SPECIES)]
 
     table_size = sum(tensors[i].numel() for i in wanted if operands[i].index.is_table)
     tile_rows, copies = max(32 // source.lanes, 1), _SPREAD_COPIES
@@ -116,10 +119,10 @@ def _sweep(
                 first.new_zeros(shape) if i in source.partly_written else first.new_empty(shape)
             )
     kernel[(tiles * source.items,)](
-        *(None if wanted == (i,) else tensor.contiguous() for i, tensor in enumerate(tensors)),
+        *(t.contiguous() if form.reads(i, wanted) else None for i, t in enumerate(tensors)),
         *outputs.values(),
         *order,
-        knots,
+        *lookups,
         *(tensors[i].numel() for i in wanted),
         *(rows, sizes[owner], sizes[1 - owner], copies),
         *(tile_rows, source.items, tl.float32 if first.dtype == torch.float32 else tl.float64),
@@ -142,18 +145,15 @@ def _change_of_basis(operand: Operand) -> EdgeProduct | None:
 
 
 def _mixing_partials(
-    form: Mixing, wanted: tuple[int, ...], tensors: Sequence[Tensor]
+    form: Mixing, wanted: tuple[int, ...], tensors: Sequence[Tensor], wiring: Wiring
 ) -> list[Tensor]:
-    if tensors[0].dtype == torch.float64:  # not every Triton multiplies such matrices
-        return portable.partials(form, wanted, tensors, None, None)
+    # Not every Triton multiplies matrices of float64, and a tile's rows must share their weights.
+    if tensors[0].dtype == torch.float64 or Index.SPECIES in form.indices:
+        return portable.partials(form, wanted, tensors, wiring)
 
     def convert(side: int, rows: Tensor, inward: bool) -> Tensor:
-        change = _change_of_basis(form.operands[side]) if side < 2 else None
-        return (
-            rows
-            if change is None
-            else partials(change, (int(inward),), [rows, rows], None, None)[0]
-        )
+        change = None if side == WEIGHT else _change_of_basis(form.operands[side])
+        return rows if change is None else partials(change, (int(inward),), [rows] * 2, wiring)[0]
 
-    inputs = [t if wanted == (i,) else convert(i, t, inward=True) for i, t in enumerate(tensors)]
+    inputs = [convert(i, t, True) if form.reads(i, wanted) else t for i, t in enumerate(tensors)]
     return [convert(i, mixing_partial(form, i, inputs), inward=False) for i in wanted]

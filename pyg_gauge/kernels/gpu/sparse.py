@@ -5,12 +5,11 @@ registers. Paths that write different segments go to different warps.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from ..calculus import differentiate, product, total
 from ..forms import EdgeProduct, Index, Path, Polynomial, Slot
+from ..forms.calculus import Arithmetic, differentiate, product, total
 
 _BLOCK = 64
 _SUMS_PER_WARP = 24
@@ -23,16 +22,12 @@ class Source(NamedTuple):
     partly_written: tuple[int, ...]  # outputs that must start as zeros
 
 
-def _slots(path: Path) -> Iterator[Slot]:
-    return (slot for factor in path.factors for term in factor for slot in term.slots)
-
-
 def _group_paths(form: EdgeProduct, wanted: tuple[int, ...]) -> list[list[Path]]:
     """Paths that write one segment must stay together; those that read the same ones should."""
     stored = [i for i in wanted if not (form.operands[i].scalar or form.operands[i].index.is_table)]
     parts: list[tuple[set[tuple[int, int]], list[Path]]] = []
     for path in form.paths:
-        written, paths = {slot[:2] for slot in _slots(path) if slot.operand in stored}, [path]
+        written, paths = {slot[:2] for slot in path.slots() if slot.operand in stored}, [path]
         for part in [part for part in parts if part[0] & written]:
             parts.remove(part)
             written, paths = written | part[0], part[1] + paths
@@ -44,7 +39,7 @@ def _group_paths(form: EdgeProduct, wanted: tuple[int, ...]) -> list[list[Path]]
         read = {
             slot[:2]
             for path in paths
-            for slot in _slots(path)
+            for slot in path.slots()
             if form.operands[slot.operand].index.is_node and slot.operand not in wanted
         }
         alike = groups[paths[0].channels, *sorted(read)]
@@ -86,16 +81,15 @@ class _Group:
         self._load, self._weigh = cache(self._load), cache(self._weigh)  # type: ignore[method-assign]
 
         sums: dict[Slot, _Value] = {}
+        arithmetic = Arithmetic(self._read, self._weigh, self._masked)
         for path in paths:
-            for slot, addends in differentiate(
-                path, form.operands, wanted, self._read, self._weigh
-            ):
+            for slot, addends in differentiate(path, form.operands, wanted, arithmetic):
                 sums[slot] = total([*([sums[slot]] if slot in sums else []), *addends])
         owned = {}
         for slot, value in sums.items():
             if form.operands[slot.operand].index is owner:
                 owned[slot] = self.assign(f"tl.zeros([ROWS, {self.lanes}], REAL)", self.before)
-                self.inside.append(f"{owned[slot].name} += {value.name}")
+                self.inside.append(f"{owned[slot].name} += tl.where(active#, {value.name}, 0.0)")
             else:
                 self._store(slot, value)
         self._lines = self.after
@@ -116,6 +110,9 @@ class _Group:
     def _constant(self, number: float) -> _Value:
         return self.assign(f"tl.full([1, 1], {float(number)!r}, REAL)")
 
+    def _masked(self, value: _Value, condition: _Value) -> _Value:
+        return self.assign(f"tl.where({condition.name} <= 0, 0.0, {value.name})")
+
     def _combine(self, weights: list[float], values: dict[int, _Value]) -> _Value | None:
         terms = [self._constant(weights[m]) * value for m, value in values.items() if weights[m]]
         return total(terms) if terms else None
@@ -127,11 +124,11 @@ class _Group:
         row, mask = {
             Index.EDGE: ("edge#", "active#"),
             Index.LOOKUP: ("knot#", "active#"),
+            Index.SPECIES: ("species#", "active#"),
             Index.SHARED: ("(0 * row#)", "live#"),
             self.owner: ("row#", "live#"),
         }.get(operand.index, ("other#", "active#"))
-        start = operand.offsets[slot.segment] + slot.component * segment.component_stride
-        offset = f"{row} * {operand.width} + {start}"
+        offset = f"{row} * {operand.width} + {operand.start(slot)}"
         if operand.scalar:
             return offset, mask
         return f"{offset} + u# * {segment.channel_stride}", f"{mask} & valid#"
@@ -160,7 +157,7 @@ class _Group:
         self.written.add(slot)
         name = f"tl.broadcast_to({value.name}, [ROWS, {self.lanes}])"
         if operand.scalar:
-            name = f"tl.sum({name}, 1, keep_dims=True)"
+            name = f"tl.sum(tl.where(valid#, {name}, 0.0), 1, keep_dims=True)"
         if operand.index.is_table:
             mask = mask.replace("live#", "active#")
             line = f"tl.atomic_add(out{i} + copy * size{i} + ({offset}), {name}, {mask}, 'relaxed')"
@@ -169,6 +166,10 @@ class _Group:
             start = f"out{i} + item * size{i}" if operand.scalar else f"out{i}"
             line = f"tl.store({start} + ({offset}), {name}, {mask})"
         self._lines.append(line)
+
+    def _species_lines(self, receiver: str) -> list[str]:
+        needed = Index.SPECIES in self.form.indices
+        return [f"species# = tl.load(species + ({receiver}), active#, 0)"] if needed else []
 
     def lines(self, first_item: int) -> list[str]:
         """A loop over this program's tiles of rows."""
@@ -187,9 +188,11 @@ class _Group:
             ]
             if any(operand.index is Index.LOOKUP for operand in self.form.operands):
                 walk.append("    knot# = tl.load(lookup + edge#, active#, 0)")
-            walk += _indent(self.inside)
+            own = self.owner is Index.RECEIVER
+            receiver = "row# - sample# * owners" if own else "other# - sample# * others"
+            walk += _indent([*self._species_lines(receiver), *self.inside])
         else:
-            walk = ["active# = live#", *self.inside]
+            walk = ["active# = live#", *self._species_lines("row#"), *self.inside]
         body = [
             "row# = tile# * ROWS + tl.arange(0, ROWS)[:, None]",
             "live# = row# < rows",
@@ -219,7 +222,7 @@ def generate(form: EdgeProduct, owner: Index, wanted: tuple[int, ...]) -> Source
     parameters = [
         *(f"in{i}" for i in range(len(form.operands))),
         *(f"out{i}" for i in wanted),
-        *("first_edges", "edges", "neighbors", "lookup"),
+        *("first_edges", "edges", "neighbors", "lookup", "species"),
         *(f"size{i}" for i in wanted),
         *("rows", "owners", "others", "copies"),
         *(f"{name}: tl.constexpr" for name in ("ROWS", "ITEMS", "REAL")),

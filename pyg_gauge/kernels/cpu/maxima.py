@@ -1,0 +1,152 @@
+"""The kernels of a maximum over messages, and of its gradient."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+from torch import Tensor
+
+from ..memory import allocate
+from ..wiring import Shuffle
+from .code import Pointer, Value
+from .compiler import Kernel, load_kernel
+from .frame import Frame, Header
+from .order import edge_order, in_range
+from .runtime import CHUNK_WORK, Call, as_rows, launch
+
+_WORK_PER_ELEMENT = 4
+_INDICES = 1 + len(Shuffle._fields)
+
+
+class _Shuffler:
+    """Moves the regular fields of a row as an edge says, if there are any."""
+
+    def __init__(self, frame: Frame, width: int, fields: int, dim: int) -> None:
+        self.frame, self.code = frame, frame.code
+        self.width, self.fields, self.dim = width, fields, dim
+        _, self._columns, self._sources, self._kinds = frame.indices
+
+    def moves(self, edge: Value) -> Value:
+        return (self._kinds + edge).load().compare("!=", self.code.integer(0))
+
+    def moved(self, edge: Value, row: Pointer, back: bool = False) -> Pointer:
+        """The row itself, or a scratch row that holds it moved, or moved ``back``."""
+        if not self.fields:
+            return row
+        code, spare = self.code, self.frame.scratch(self.width)
+        with code.when(self.moves(edge)):
+            with code.over_channels(self.width) as step:
+                step.store(spare, step.read(row))
+            sources = self._sources + (self._kinds + edge).load() * (2 * self.dim)
+            with code.loop(0, self.fields) as field:
+                self._move_field(self._columns + field * self.dim, sources, row, spare, back)
+        return self.moves(edge).choose(spare, row)
+
+    def _move_field(
+        self, columns: Pointer, sources: Pointer, row: Pointer, out: Pointer, back: bool
+    ) -> None:
+        code = self.code
+        places = [(columns + m).load() for m in range(self.dim)]
+        for place in places:
+            (out + place).store(code.constant(0.0))
+        for m, place in enumerate(places):
+            first, stop = (sources + 2 * m).load(), (sources + 2 * m + 1).load() + 1
+            count = (stop - first).to_real()
+            with code.loop(first, stop) as n:
+                other = (columns + n).load()
+                if back:
+                    (out + other).store((out + other).load() + (row + place).load() / count)
+                else:
+                    (out + place).store((out + place).load() + (row + other).load())
+            if not back:  # exactly as portable.py rounds, which must find the same winners
+                (out + place).store((out + place).load() / count)
+
+
+def _emit_maximum(itemsize: int, width: int, *regular: int) -> Frame:
+    frame = Frame(itemsize, _INDICES, inputs=1, outputs=3)
+    code, (x,), shuffler = frame.code, frame.inputs, _Shuffler(frame, width, *regular)
+    best, ties = frame.scratch(width), frame.scratch(width)
+    with frame.rows() as row:
+        code.clear(best, width, -math.inf)
+        code.clear(ties, width)
+        with frame.edges(row) as (edge, sender):
+            message = shuffler.moved(edge, x(sender))
+            with code.over_channels(width) as step:
+                value, old, count = step.read(message), step.load(best), step.load(ties)
+                wins = value.compare(">", old) | value.compare("!=", value)
+                count = value.compare("==", old).select(count + step.constant(1), count)
+                step.store(ties, wins.select(step.constant(1), count))
+                step.store(best, wins.select(value, old))
+        with code.over_channels(width) as step:
+            count, zero = step.load(ties), step.constant(0)
+            largest = count.compare(">", zero).select(step.load(best), zero)
+            results = largest, largest, count.maximum(step.constant(1))
+            for output, value in zip(frame.outputs, results, strict=True):
+                step.write(output(row), value)
+    return frame
+
+
+def _emit_hand_back(itemsize: int, width: int, *regular: int) -> Frame:
+    frame = Frame(itemsize, _INDICES, inputs=3, outputs=1)
+    code, (x, best, values), shuffler = frame.code, frame.inputs, _Shuffler(frame, width, *regular)
+    total, won = frame.scratch(width), frame.scratch(width)
+    with frame.rows() as row:
+        code.clear(total, width)
+        with frame.edges(row) as (edge, receiver):
+            message = shuffler.moved(edge, x(row))
+            with code.over_channels(width) as step:
+                is_best = step.read(message).compare("==", step.read(best(receiver)))
+                step.store(won, is_best.select(step.read(values(receiver)), step.constant(0)))
+            share = shuffler.moved(edge, won, back=True)
+            with code.over_channels(width) as step:
+                step.store(total, step.load(total) + step.load(share))
+        with code.over_channels(width) as step:
+            step.write(frame.outputs[0](row), step.load(total))
+    return frame
+
+
+@cache
+def _kernel(emit: Callable[..., Frame], *sizes: int) -> Kernel:
+    return load_kernel((emit.__name__, sizes), partial(emit, *sizes))
+
+
+def _sweep(
+    emit: Callable[..., Frame],
+    owner: int,
+    edge_index: Tensor,
+    counts: tuple[int, int],
+    shuffle: Shuffle | None,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+) -> None:
+    x, edges = inputs[0], edge_index.size(1)
+    samples, width = x.shape[:-2].numel(), x.size(-1)
+    indices: list[Tensor | None] = [edge_order(edge_index, owner, counts), None, None, None]
+    regular = (0, 0) if shuffle is None else shuffle.columns.shape
+    if shuffle is not None:
+        indices[1:] = (
+            in_range("columns", shuffle.columns.flatten(), width),
+            in_range("sources", shuffle.sources.flatten(), regular[1]),
+            in_range("kinds", shuffle.kinds, len(shuffle.sources)),
+        )
+    work = _WORK_PER_ELEMENT * samples * edges * width
+    sizes = {"owners": counts[owner], "others": counts[1 - owner], "edges": edges}
+    header = Header(samples * counts[owner], work, CHUNK_WORK, **sizes)
+    kernel = _kernel(emit, x.element_size(), width, *regular)
+    launch(Call(kernel, header, indices, [*map(as_rows, inputs)], [*map(as_rows, outputs)]))
+
+
+def maximum(
+    x: Tensor, edge_index: Tensor, receivers: int, shuffle: Shuffle | None
+) -> tuple[Tensor, ...]:
+    results = tuple(allocate((*x.shape[:-2], receivers, x.size(-1)), x.dtype) for _ in range(3))
+    _sweep(_emit_maximum, 1, edge_index, (x.size(-2), receivers), shuffle, [x], results)
+    return results
+
+
+def hand_back(
+    values: Tensor, x: Tensor, best: Tensor, edge_index: Tensor, shuffle: Shuffle | None
+) -> Tensor:
+    out, counts = allocate(x.shape, x.dtype), (x.size(-2), best.size(-2))
+    _sweep(_emit_hand_back, 0, edge_index, counts, shuffle, [x, best, values], [out])
+    return out

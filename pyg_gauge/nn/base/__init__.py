@@ -1,0 +1,1 @@
+"""What all layers are built from."""

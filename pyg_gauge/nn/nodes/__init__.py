@@ -1,0 +1,1 @@
+"""Layers that treat each node alone, in every domain."""

@@ -1,0 +1,1 @@
+"""Layers for graphs and sets, whose only symmetry is renumbering."""

@@ -1,0 +1,1 @@
+"""Layers for points in 3D: molecules, crystals and point clouds."""

@@ -1,0 +1,252 @@
+import math
+from typing import Any, NamedTuple
+
+import torch
+from e3nn import o3
+from torch import Tensor
+from torch_geometric.typing import OptTensor, Size
+
+from ...groups import field_type
+from ...groups.spatial import coupling
+from ...kernels import EdgeProduct, Index, Operand, Segment, contract
+from ...kernels.prepared import derive
+from ..base.constant import Constant
+from ..base.fused_message_passing import (
+    Features,
+    FusedMessagePassing,
+    PathChoice,
+    check_edge_attr,
+    check_edge_geom,
+)
+from ..base.layout import segments
+from ..base.weights import block_views, matrices_by_output, reset_blocks
+from .edge_basis import EdgeBasis, EdgeTerms, expand_edges
+from .products import (
+    SPLINE_SPAN,
+    Instruction,
+    Weights,
+    mixing_of_sums,
+    separate_sums,
+    tensor_product,
+)
+from .radial_spline import RadialSpline
+
+_DEFAULT_CUTOFF = 5.0
+
+
+class _Route(NamedTuple):
+    """One way from an input run, through a harmonic, to the output runs of one irrep."""
+
+    source: int
+    channels: int
+    degrees: tuple[int, int, int]
+    targets: tuple[int, ...]
+
+
+class TensorProductConv(FusedMessagePassing):
+    r"""The E(3)-equivariant convolution of Tensor Field Networks (arXiv 1802.08219).
+
+    .. math::
+        F'_a = \frac{1}{\sqrt{n}} \sum_b W \left[ R(|x_{ab}|) \, Y(x_{ab}) \otimes F_b \right]
+
+    Every input channel has its own radial function :math:`R` for each allowed pair of a harmonic
+    and an output irrep, and :math:`W` mixes the channels. A node's own features are not added.
+
+    Args:
+        irreps_in: The input type, as e3nn's ``Irreps`` or a string.
+        irreps_out: The output type.
+        lmax: The highest degree of the harmonics.
+        cutoff: The distance at which messages have faded to zero. By default it is 5, and a longer
+            edge is an error. With a cutoff that was given, such an edge carries nothing.
+        edge_dim: The width of invariant ``edge_attr``. Each radial function is then multiplied by
+            its own learned ``1 + edge_attr @ a``.
+        num_neighbors: The constant :math:`n`, a typical degree.
+        intervals: The number of pieces of the radial splines.
+        radial_hidden: The width of the radial network.
+        path: See :class:`FusedMessagePassing`.
+        bond_length: A typical distance to the nearest neighbour, such as 1.5 Å. The radial network
+            then works on a logarithmic scale, which learns molecules from fewer samples.
+        radial_features: How many smooth bumps that network reads: by default 16, or 24 with a
+            ``bond_length``. Fewer give smoother functions, which overfit small sets less.
+        radial_gain: The height of those bumps. Lower ones give smoother functions too.
+
+    Shapes:
+        - ``x``: ``[..., N, irreps_in.dim]``
+        - ``edge_geom``: ``[E, 3]``, the sender's position minus the receiver's, or what
+          ``conv.edge_basis`` makes of it
+        - output: ``[..., N, irreps_out.dim]``
+    """
+
+    def __init__(
+        self,
+        irreps_in: o3.Irreps | str,
+        irreps_out: o3.Irreps | str,
+        lmax: int = 2,
+        cutoff: float | None = None,
+        edge_dim: int | None = None,
+        num_neighbors: float = 16.0,
+        intervals: int = 48,
+        radial_hidden: int = 64,
+        path: PathChoice = "auto",
+        bond_length: float | None = None,
+        radial_features: int | None = None,
+        radial_gain: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(path, **kwargs)
+        self.in_fields, self.out_fields = field_type(irreps_in, "O3"), field_type(irreps_out, "O3")
+        self.irreps_in = o3.Irreps(str(self.in_fields))
+        self.irreps_out = o3.Irreps(str(self.out_fields))
+        refuse_longer, cutoff = cutoff is None, _DEFAULT_CUTOFF if cutoff is None else cutoff
+        self.lmax, self.cutoff, self.edge_dim = lmax, cutoff, edge_dim
+        self.edge_basis = EdgeBasis(lmax, cutoff, intervals, refuse_longer)
+        self._routes = _find_routes(self.irreps_in, self.irreps_out, lmax)
+        self._couplings = torch.nn.ModuleList(
+            Constant(_coefficients(route)) for route in self._routes
+        )
+        self._product = self._describe_product()
+        self._mixing = mixing_of_sums(
+            self._product.operands[1],
+            segments(self.out_fields),
+            [route.targets for route in self._routes],
+            scale=1.0 if self.aggr == "mean" else num_neighbors**-0.5,
+        )
+
+        functions = sum(route.channels for route in self._routes)
+        if bond_length is not None and not 0 < bond_length <= cutoff:
+            raise ValueError(f"'bond_length' must be between 0 and the cutoff, got {bond_length}")
+        bond = None if bond_length is None else bond_length / cutoff
+        shape = radial_hidden, radial_features, bond, radial_gain
+        self.radial = RadialSpline(functions, intervals, *shape)
+        self.weight = torch.nn.Parameter(torch.empty(self._mixing.operands[2].width))
+        self.edge_weight = (
+            torch.nn.Parameter(torch.empty(edge_dim, functions)) if edge_dim else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.radial.reset_parameters()
+        fan_ins: list[float] = [
+            sum(other.channels for other in self._routes if target in other.targets)
+            for route in self._routes
+            for target in route.targets
+        ]
+        reset_blocks(self.weight, self._mixing.blocks, fan_ins)
+        if self.edge_weight is not None:
+            torch.nn.init.normal_(self.edge_weight, std=0.5 * len(self.edge_weight) ** -0.5)
+
+    def weight_matrices(self, weight: Tensor) -> list[Tensor]:
+        """The dense matrices in a tensor of the shape of ``self.weight``, for optimizers."""
+        return matrices_by_output(weight, self._mixing)
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Tensor,
+        edge_geom: Tensor | EdgeTerms,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+    ) -> Tensor:
+        x, edge_index, receivers = self.resolve(x, edge_index, size)
+        self.in_fields.check(x)
+        check_edge_geom(edge_geom, "transforms.RadiusGraph")
+        dtype = self.weight.dtype  # under autocast, x may be too coarse for geometry
+        basis, terms = self.edge_basis, edge_geom
+        if isinstance(terms, Tensor):
+            options = basis.forms, basis.settings, basis.refuse_longer
+            terms = derive(_edge_terms, edge_index, terms, dtype, options)
+        if terms.settings != self.edge_basis.settings:
+            raise ValueError(
+                f"'edge_geom' was expanded for (lmax, cutoff, intervals) = {terms.settings}, "
+                f"but this layer has {self.edge_basis.settings}"
+            )
+        edges = edge_index.size(1)
+        if terms.knot.size(0) != edges:
+            raise ValueError(f"'edge_geom' has {len(terms.knot)} rows for {edges} edges")
+        edge_attr = check_edge_attr(edge_attr, self.edge_dim, edges)
+        edge_attr = None if edge_attr is None else edge_attr.to(dtype)
+        return self.gather(x, edge_index, receivers, terms=terms, edge_attr=edge_attr)
+
+    def message(self, x_j: Tensor, terms: EdgeTerms, edge_attr: OptTensor) -> Tensor:
+        table = self.radial()
+        radial = sum(terms.spline[:, k, None] * table[terms.knot + k] for k in range(SPLINE_SPAN))
+        radial = radial.to(table.dtype)  # type: ignore[union-attr]
+        if edge_attr is not None:
+            radial = radial * (1 + edge_attr @ self.edge_weight)
+        radials = radial.split([route.channels for route in self._routes], dim=-1)
+        fields = self.in_fields.split(x_j)
+        harmonics = terms.harmonics.to(table.dtype).split(
+            [2 * n + 1 for n in range(self.lmax + 1)], dim=-1
+        )
+        blocks = self._mixing.blocks
+        matrices = iter(block_views(self.weight * blocks[0].scale, blocks))
+
+        out: list[Any] = [0] * len(self.out_fields.runs)
+        for route, symbols, function in zip(self._routes, self._couplings, radials, strict=True):
+            kernel = torch.einsum("ijk,ej->eik", symbols.value, harmonics[route.degrees[1]])
+            product = function[..., None] * (fields[route.source] @ kernel)
+            for target in route.targets:
+                out[target] = out[target] + (product.mT @ next(matrices)).mT
+        return self.out_fields.join(out)
+
+    def fused_aggregate(  # type: ignore[override]
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        receivers: int,
+        terms: EdgeTerms,
+        edge_attr: Tensor | None,
+    ) -> Tensor:
+        operands = [x, None, terms.harmonics, terms.spline, self.radial()]
+        if edge_attr is not None and self.edge_weight is not None:
+            pad = torch.nn.functional.pad
+            operands.append(pad(edge_attr, (1, 0), value=1.0))
+            operands.append(pad(self.edge_weight, (0, 0, 1, 0), value=1.0).flatten())
+        sums = contract(self._product, operands, edge_index, terms.knot, receivers)
+        return contract(self._mixing, [sums, None, self.weight])
+
+    def _describe_product(self) -> EdgeProduct:
+        x = Operand("x", Index.SENDER, segments(self.in_fields))
+        degrees = tuple(Segment(1, 2 * degree + 1) for degree in range(self.lmax + 1))
+        harmonics = Operand("harmonics", Index.EDGE, degrees, scalar=True)
+        sums, instructions = separate_sums(
+            x, [Instruction(r.source, r.degrees[1], 0, _coefficients(r)) for r in self._routes]
+        )
+        weights = [Weights.spline("radial")]
+        if self.edge_dim:
+            weights.append(Weights("edge_weight", Index.SHARED, "edge_attr", 1 + self.edge_dim))
+        return tensor_product(x, sums, harmonics, instructions, weights)
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.irreps_in} -> {self.irreps_out}, "
+            f"lmax={self.lmax}, cutoff={self.cutoff}, path={self.active_path()})"
+        )
+
+
+def _edge_terms(edge_index: Tensor, vectors: Tensor, dtype: torch.dtype, options: Any) -> EdgeTerms:
+    return expand_edges(vectors.to(torch.promote_types(dtype, torch.float32)), *options)
+
+
+def _coefficients(route: _Route) -> Tensor:
+    """Scaled to give each output component the variance of an input component."""
+    return coupling(*route.degrees) * math.sqrt(2 * route.degrees[2] + 1)
+
+
+def _find_routes(irreps_in: o3.Irreps, irreps_out: o3.Irreps, lmax: int) -> tuple[_Route, ...]:
+    routes = []
+    for source, (channels, irrep) in enumerate(irreps_in):
+        for degree in range(lmax + 1):
+            for result in irrep * o3.Irrep(degree, (-1) ** degree):
+                targets = tuple(i for i, run in enumerate(irreps_out) if run.ir == result)
+                if targets:
+                    routes.append(_Route(source, channels, (irrep.l, degree, result.l), targets))
+    reached = {target for route in routes for target in route.targets}
+    missing = [str(run.ir) for i, run in enumerate(irreps_out) if i not in reached]
+    if missing or not routes:
+        raise ValueError(
+            f"No product of {irreps_in} with harmonics up to l = {lmax} gives "
+            f"{', '.join(missing) or 'an output'}. Raise 'lmax' or change the irreps."
+        )
+    return tuple(routes)

@@ -1,0 +1,1 @@
+"""Layers for the sphere, meshes and grids."""
