@@ -18,6 +18,7 @@ DOUBTS = {
 _TOO_CLOSE, _LONGEST_BOND = 0.6, 2.4
 _LEAST_VALENCE = np.zeros(MAX_ATOMIC_NUMBER + 1)
 _LEAST_VALENCE[[6, 7, 8]] = 3.3, 2.0, 1.0  # just under those in graphite, NO and ozone
+_CHARGED = "has a charge of "
 
 
 def check_entries(
@@ -45,7 +46,7 @@ def _check(structure: Structure, strict: bool) -> None:
             with suppress(TypeError, ValueError):
                 charge = charge or float(structure.labels[key])
     if abs(charge) >= 1:
-        structure.notes.insert(0, f"has a charge of {charge:+g}, which the model does not see")
+        structure.notes.insert(0, f"{_CHARGED}{charge:+g}, which the model does not see")
     kind, refusal = _doubt(structure)
     if kind and strict:
         raise ValueError(refusal)
@@ -81,3 +82,7 @@ def _doubt(structure: Structure) -> tuple[str, str]:
             "Add them, or give an SDF file or SMILES."
         )
     return "", ""
+
+
+def charge_in_note(note: str) -> int:
+    return round(float(note.removeprefix(_CHARGED).split(",")[0])) if _CHARGED in note else 0

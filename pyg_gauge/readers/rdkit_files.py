@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..elements import guess_element, symbol
-from .conformers import GENERATED, build_conformers
+from .conformers import GENERATED, HYDROGENS_ADDED, build_conformers
 from .structures import GUESSED, Entries, Structure, gather
 
 _MOL2_START = "@<TRIPOS>MOLECULE"
@@ -145,7 +145,7 @@ def _complete(molecule: Any, *notes: str) -> Structure:
         raise ValueError(f"Atom {z.index(0)} is a dummy, such as * or R, and no element")
     pos = build_conformers(complete)[0] if is_drawing else complete.GetConformer().GetPositions()
     if is_drawing or len(z) > molecule.GetNumAtoms():
-        notes = *notes, GENERATED if is_drawing else "hydrogens added by RDKit"
+        notes = *notes, GENERATED if is_drawing else HYDROGENS_ADDED
     charge = Chem.GetFormalCharge(molecule)
     return Structure.of(z, pos, notes=list(notes), charge=charge, may_lack_hydrogens=False)
 

@@ -14,7 +14,8 @@ from ..datasets import AtomsDataset
 from ..datasets._flat import FlatStructures
 from ..elements import symbol
 from ..models import ForceField, MoleculeNet, load_model
-from ..readers.plausibility import DOUBTS
+from ..readers.conformers import GENERATED
+from ..readers.plausibility import DOUBTS, charge_in_note
 from ._absurd_labels import screen_test, screen_training
 from ._objective import ENERGY_WEIGHT, Objective, Target
 from ._structures import PROPERTY_MODEL, Survey, structure_split
@@ -203,8 +204,16 @@ def _describe(train: AtomsDataset, targets: list[Target], survey: Survey) -> dic
         "forces": survey.force_size is not None,
         "max_heavy_atoms": survey.max_heavy_atoms,
         "periodic": survey.periodic,
+        "geometry": "generated" if GENERATED in train.notes else "given",
+        "charge": _common_charge(train),
         "strict": not any(note in train.notes for note in DOUBTS.values()),
     }
+
+
+def _common_charge(train: AtomsDataset) -> int:
+    """The total charge of the structures if all have the same, which the model then assumes."""
+    everywhere = (note for note, count in train.notes.items() if count == train.len())
+    return next(filter(None, map(charge_in_note, everywhere)), 0)
 
 
 def _name_labels(train: AtomsDataset, readouts: list[str]) -> str:

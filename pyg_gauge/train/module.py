@@ -7,6 +7,7 @@ import lightning
 import torch
 from torch import Tensor
 
+from ..kernels import Replay
 from ._budget import Budget
 from .soap import Soap
 from .task import Task
@@ -21,6 +22,7 @@ class TaskModule(lightning.LightningModule):
     def __init__(self, task: Task, budget: Budget, team: Team, seed: int) -> None:
         super().__init__()
         self.task, self.model = task, task.model
+        self._forward = Replay(task.model) if task.replay else task.model.__call__
         self.budget, self.team, self.seed = budget, team, seed
 
     def train_dataloader(self) -> Any:
@@ -47,13 +49,13 @@ class TaskModule(lightning.LightningModule):
         self._optimizer.param_groups[0]["lr"] = self.task.learning_rate * min(rising, 1 - done)
 
     def training_step(self, batch: Any, index: int) -> Tensor:
-        return self.task.loss(self.model(batch), batch)
+        return self.task.loss(self._forward(batch), batch)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if isinstance(optimizer, Soap):  # which clips by itself
             return
         gradients = [each.grad for each in self._trained if each.grad is not None]
-        norm = torch.stack(torch._foreach_norm(gradients)).norm()
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
         # The fused optimizer divides by this as it reads the gradients, which clips them for free.
         optimizer.grad_scale = norm.clamp(min=1.0).float()  # type: ignore[attr-defined]
 

@@ -167,7 +167,8 @@ def _test(task: Task, settings: Settings, progress: Progress, team: Team) -> dic
 
 def _save(task: Task, folder: RunFolder, results: dict[str, Any]) -> None:
     if type(task.network) in ARCHITECTURES.values():
-        save_model(task.network, folder.path, task.info | {"test": results["test"]})
+        task.network.info = task.info | {"test": results["test"]}
+        save_model(task.network, folder.path)
     else:
         with atomic_path(folder.path / "weights.pt") as path:
             torch.save(task.model.state_dict(), path)

@@ -81,6 +81,7 @@ class Task:
         info: Saved with the model.
         data: Identifies the samples, so that a run is never resumed on others.
         remarks: What the user should read before training starts.
+        replay: Run the model's training passes through :class:`~pyg_gauge.kernels.Replay`.
     """
 
     name: str
@@ -99,6 +100,7 @@ class Task:
     optimizer: Literal["adamw", "soap"] = _DEFAULT
     data: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
+    replay: bool = True
 
     def __post_init__(self) -> None:
         unset = {name: value for name, value in DEFAULTS.items() if getattr(self, name) is _DEFAULT}
