@@ -47,6 +47,10 @@ def _parser() -> argparse.ArgumentParser:
     qm9 = tasks.add_parser("qm9", parents=[shared, network], help="a property of small molecules")
     targets = "mu, alpha, homo, lumo, gap, r2, zpve, U0, U, H, G, Cv or polarizability (the tensor)"
     qm9.add_argument("--target", default="U0", help=targets)
+    qm9.add_argument(
+        "--geometry", choices=["dft", "rdkit"], default="dft", help="rdkit: as built from SMILES"
+    )
+    qm9.add_argument("--fine-tune", metavar="RUN", help="start from a model of the same target")
     qm9.set_defaults(command=_train_qm9)
     atoms = tasks.add_parser("atoms", parents=[shared, network], help="your own molecules")
     _add_atoms_options(atoms)
@@ -66,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "inputs", nargs="+", metavar="INPUT", help="a SMILES string, or a molecule or mesh file"
     )
+    predict.add_argument("--device", default="cpu", help="such as cuda or cuda:1 (default: cpu)")
     predict.set_defaults(command=_predict)
     return parser
 
@@ -78,7 +83,11 @@ def _add_atoms_options(atoms: argparse.ArgumentParser) -> None:
     option("--energy-key", metavar="KEY", help="default: energy, unless other labels are named")
     option("--forces-key", metavar="KEY", help="default: forces, if present; '' ignores them")
     option("--stress-key", metavar="KEY", help="default: stress, if present; '' ignores it")
-    option("--energy-unit", metavar="UNIT", help="eV, kcal/mol, kJ/mol or hartree")
+    option(
+        "--energy-unit",
+        metavar="UNIT",
+        help="eV, meV, kcal/mol, kJ/mol, hartree or Ry (default: the file's, or eV)",
+    )
     option("--target", metavar="KEY", help="other numbers to learn", **several)
     option("--classify", metavar="KEY", help="categories to learn", **several)
     option("--readout", help="sum (extensive), mean (intensive), attention, ...", **several)
@@ -121,8 +130,9 @@ def _train_qm9(options: argparse.Namespace) -> int:
     from .datasets import QM9
     from .train.qm9 import PUBLISHED, TENSOR, qm9_task
 
-    task = qm9_task(options.root / "qm9", options.target, options.seed, **_network_options(options))
-    if task.info["target"] == TENSOR.name:
+    choices = options.target, options.seed, options.geometry, options.fine_tune
+    task = qm9_task(options.root / "qm9", *choices, **_network_options(options))
+    if task.info["target"] == TENSOR.name or options.geometry != "dft":
         return _fit(task, options)
     column = QM9.target_index(options.target)
     figures = ", ".join(f"{model} {errors[column]}" for model, errors in PUBLISHED.items())
@@ -162,11 +172,19 @@ def _train_meshes(options: argparse.Namespace) -> int:
 
 
 def _predict(options: argparse.Namespace) -> int:
-    from .models import load_model, load_pretrained
+    from .kernels import usable_device
+    from .models.saved import load_for_generated, load_model, load_pretrained
     from .models.tables import write_predictions
 
-    model = load_pretrained() if options.model is None else load_model(options.model)
-    return int(write_predictions(model, options.inputs, sys.stdout) > 0)
+    device = usable_device(options.device)
+    if options.model is None:
+        model, twin = load_pretrained(), load_pretrained("qm9-U0-rdkit")
+    else:
+        model, twin = load_model(options.model), load_for_generated(options.model)
+    failures = write_predictions(
+        model.to(device), options.inputs, sys.stdout, twin and twin.to(device)
+    )
+    return int(failures > 0)
 
 
 def _run(options: argparse.Namespace) -> int:

@@ -7,27 +7,47 @@ import torch
 from torch_geometric.data import Batch, Data
 
 from ..datasets import Record, read_molecules
+from ..readers.conformers import GENERATED, HYDROGENS_ADDED
 
 _ATOMS_IN_A_BATCH = 2000
+_MEASURED_ON = {
+    "given": "with DFT geometries",
+    "hydrogens": "with hydrogens added",
+    "generated": "from SMILES",
+}
 
 
 class Prediction(NamedTuple):
     source: str
     record: Record
     value: Any  # a number, nested lists of them if the model has several outputs, or None
+    mean_error: float | None = None  # as measured on input of its kind
 
 
-def predict(model: Any, sources: Iterable[str]) -> Iterator[Prediction]:
+def predict(model: Any, sources: Iterable[str], for_generated: Any = None) -> Iterator[Prediction]:
     """One prediction for each molecule of the files or SMILES, in order.
 
-    Where there is no value, the record's ``error`` says why.
+    Where there is no value, the record's ``error`` says why. The model ``for_generated``, if there
+    is one, takes the molecules whose geometry RDKit has built or completed.
     """
     # A model that learned from dimers or radicals must take them too.
     strict = getattr(model, "info", {}).get("strict", True)
     for source in sources:
         records = _with_errors(source, strict)
         while chunk := list(_next_batch(records)):
-            yield from _predict_chunk(model, source, chunk)
+            groups: dict[Any, list[Record]] = {model: [], for_generated or model: []}
+            for record in chunk:
+                is_built = for_generated is not None and _geometry(record) != "given"
+                groups[for_generated if is_built else model].append(record)
+            found = [p for net, part in groups.items() for p in _predict_chunk(net, source, part)]
+            yield from sorted(found, key=lambda prediction: prediction.record.position)
+
+
+def _geometry(record: Record) -> str:
+    """The kind of input, as a model's ``mean_errors`` name it."""
+    if GENERATED in record.notes:
+        return "generated"
+    return "hydrogens" if HYDROGENS_ADDED in record.notes else "given"
 
 
 def _with_errors(source: str, strict: bool) -> Iterator[Record]:
@@ -58,7 +78,8 @@ def _predict_chunk(model: Any, source: str, records: list[Record]) -> list[Predi
         graphs = (
             Batch.from_data_list(molecules) if len(molecules) > 1 else next(iter(molecules), None)
         )
-        outputs = model(graphs) if molecules else torch.zeros(0)
+        device = next(model.parameters()).device
+        outputs = model(model.prepare(graphs).to(device)) if molecules else torch.zeros(0)
         if not outputs.isfinite().all():
             raise ValueError(
                 "The model's output overflowed: this is nothing like its training data"
@@ -71,13 +92,27 @@ def _predict_chunk(model: Any, source: str, records: list[Record]) -> list[Predi
     return [
         Prediction(source, record, None)
         if record.data is None
-        else Prediction(
-            source,
-            record._replace(notes=record.notes + _range_notes(model, record.data)),
-            next(values),
-        )
+        else _annotated(model, source, record, next(values))
         for record in records
     ]
+
+
+def _annotated(model: Any, source: str, record: Record, value: Any) -> Prediction:
+    """With notes on how far the value can be trusted."""
+    assert record.data is not None
+    info, kind = getattr(model, "info", {}), _geometry(record)
+    notes = record.notes + _range_notes(model, record.data)
+    errors = info.get("mean_errors", {})
+    if kind in errors:
+        measured = f"mean error {errors[kind]:.2g} {info['unit']} on {info['dataset']}'s test"
+        measured += f" molecules {_MEASURED_ON[kind]}"
+        if kind == "given" and "generated" in errors:
+            measured += f", and {errors['generated']:.2g} with a force field's"
+        is_unlike = not set(notes) <= {GENERATED, HYDROGENS_ADDED}
+        notes += (measured + (", so expect more here" if is_unlike else ""),)
+    elif kind == "generated" and info.get("geometry", "given") == "given" and "dataset" in info:
+        notes += ("the model's test error may not hold for such geometries",)
+    return Prediction(source, record._replace(notes=notes), value, errors.get(kind))
 
 
 def _range_notes(model: Any, data: Data) -> tuple[str, ...]:

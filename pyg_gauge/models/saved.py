@@ -29,6 +29,10 @@ def _shipped() -> list[str]:
     return sorted(path.name for path in _PRETRAINED.iterdir())
 
 
+def _is_shipped(name: str | Path) -> bool:
+    return not Path(name).exists() and str(name) in _shipped()
+
+
 def save_model(model: Any, folder: str | Path, info: dict[str, Any] | None = None) -> None:
     """Write ``model`` to ``folder``. A kill leaves the old model or the new one, never a mix.
 
@@ -67,7 +71,7 @@ def load_model(folder: str | Path) -> Any:
     """
     import safetensors.torch
 
-    if not Path(folder).exists() and str(folder) in _shipped():
+    if _is_shipped(folder):
         folder = _PRETRAINED / folder
     path = Path(folder) if Path(folder).is_file() else Path(folder) / "model.json"
     if not path.exists():
@@ -100,3 +104,9 @@ def load_pretrained(name: str = "qm9-U0") -> Any:
     if name not in _shipped():
         raise ValueError(f"The shipped models are {', '.join(_shipped())}, not {name!r}")
     return load_model(_PRETRAINED / name)
+
+
+def load_for_generated(name: str | Path) -> Any:
+    """A shipped model's twin that learned from RDKit's geometries, or ``None`` for other models."""
+    twin = f"{name}-rdkit"
+    return load_pretrained(twin) if _is_shipped(name) and twin in _shipped() else None

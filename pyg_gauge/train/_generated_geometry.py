@@ -10,7 +10,7 @@ from ..datasets import QM9
 from ..datasets._flat import FlatStructures
 from ..datasets.qm9_conformers import built_conformers
 from ..models import MoleculeNet
-from .task import Split
+from .task import Split, fingerprint
 
 
 def generated_splits(dataset: QM9, y: Tensor, model: MoleculeNet) -> dict[str, Split]:
@@ -22,6 +22,7 @@ def generated_splits(dataset: QM9, y: Tensor, model: MoleculeNet) -> dict[str, S
     built = built_conformers(dataset.smiles, Path(dataset.processed_dir))
     sizes = built.pop("sizes")
     molecules = FlatStructures(built, {"y": y.numpy()}, np.r_[0, sizes.cumsum()])
+    content = fingerprint(*built.values(), y)
 
     def split(members: Tensor, any_conformer: bool) -> Split:
         def collate(rows: Tensor) -> Data:
@@ -31,7 +32,7 @@ def generated_splits(dataset: QM9, y: Tensor, model: MoleculeNet) -> dict[str, S
             batch.pos = batch.pos[np.arange(len(batch.pos)), drawn[batch.batch]]
             return model.prepare(batch)
 
-        return Split(len(members), collate)
+        return Split(len(members), collate, fingerprint(content, members))
 
     return {
         name: split(members[sizes[members] > 0], any_conformer=name == "train")

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._private import collated
 from ..datasets import QM9
 from ..datasets._flat import FlatStructures
 from ..datasets.qm9 import Target
-from ..models import MoleculeNet
+from ..models import MoleculeNet, load_model
+from ._generated_geometry import generated_splits
 from ._structures import PROPERTY_MODEL, structure_split
 from .references import calibrate
 from .task import Recipe, Task, fingerprint
@@ -32,42 +34,65 @@ PUBLISHED = {
 }
 
 
-def qm9_task(root: str | Path, target: str = "U0", seed: int = 0, **config: Any) -> Task:
-    """One target on the usual split. ``config`` goes to :class:`~pyg_gauge.models.MoleculeNet`.
+def qm9_task(
+    root: str | Path,
+    target: str = "U0",
+    seed: int = 0,
+    geometry: str = "dft",
+    fine_tune: str | Path | None = None,
+    **config: Any,
+) -> Task:
+    """One target on the usual split.
 
-    The target ``"polarizability"`` is the whole tensor, which learns from its eigenvalues.
+    Args:
+        root: The folder of :class:`~pyg_gauge.datasets.QM9`.
+        target: Its name. ``"polarizability"`` is the whole tensor, which learns from its
+            eigenvalues.
+        seed: Chooses the first weights.
+        geometry: ``"dft"``, or ``"rdkit"`` for the geometries that SMILES get in predictions.
+        fine_tune: A saved or shipped model of the same target, to start from.
+        config: Goes to :class:`~pyg_gauge.models.MoleculeNet`.
     """
+    if geometry not in ("dft", "rdkit"):
+        raise ValueError(f"'geometry' must be 'dft' or 'rdkit', got {geometry!r}")
     is_tensor = str(target).lower() == TENSOR.name
     chosen = TENSOR if is_tensor else QM9.targets[QM9.target_index(target)]
     error_unit, factor = chosen.error_unit
     dataset = QM9(root)
-    z, members = dataset._data.z, dataset.get_idx_split()
-    y = dataset.principal_polarizabilities() if is_tensor else dataset._data.y
+    data, members = collated(dataset), dataset.get_idx_split()
+    y = dataset.principal_polarizabilities() if is_tensor else data.y[:, [QM9.target_index(target)]]
     molecules = FlatStructures(
-        {"z": z.numpy(), "pos": dataset._data.pos.numpy()},
-        {"y": (y if is_tensor else y[:, [QM9.target_index(target)]]).numpy()},
+        {"z": data.z.numpy(), "pos": data.pos.numpy()},
+        {"y": y.numpy()},
         dataset.slices["z"].numpy(),
     )
+    source = None if fine_tune is None else _source(fine_tune, chosen.name, config)
+    defaults = {"readout": _READOUTS.get(chosen.name, "sum"), **PROPERTY_MODEL}
     torch.manual_seed(seed)
-    model = MoleculeNet(
-        **{"readout": _READOUTS.get(chosen.name, "sum"), **PROPERTY_MODEL, **config}
-    )
+    model = MoleculeNet(**(defaults if source is None else source.config) | config)
     train = molecules.collate(members["train"])
     (fit,) = calibrate(model, lambda: [train])
-    content = fingerprint(*molecules.of_atoms.values(), *molecules.of_structures.values())
-    splits = {
-        key: structure_split(molecules, each, model, content) for key, each in members.items()
-    }
+    options: dict[str, Any] = {"seed": seed}
+    if source is not None:
+        model.load_state_dict(source.state_dict())
+        options["fine_tune"] = fingerprint(*source.state_dict().values())
+    if geometry == "rdkit":
+        splits = generated_splits(dataset, y, model)
+    else:
+        content = fingerprint(*molecules.of_atoms.values(), *molecules.of_structures.values())
+        splits = {
+            key: structure_split(molecules, each, model, content) for key, each in members.items()
+        }
 
     def errors(prediction: Tensor, batch: Data) -> Tensor:
         values = torch.linalg.eigvalsh(prediction) if is_tensor else prediction[:, None]
         return (values - batch.y).abs()
 
-    recipe = Recipe(
-        {"seed": seed}, config.keys(), lambda stored: qm9_task(root, target, seed, **stored)
-    )
+    def rebuild(stored: dict[str, Any]) -> Task:
+        return qm9_task(root, target, seed, geometry, fine_tune, **({} if source else stored))
+
     return Task(
-        name=f"qm9-{chosen.name}",
+        name=f"qm9-{chosen.name}" + ("-rdkit" if geometry == "rdkit" else ""),
         model=model,
         train=splits["train"],
         valid=splits["valid"],
@@ -82,6 +107,16 @@ def qm9_task(root: str | Path, target: str = "U0", seed: int = 0, **config: Any)
             "dataset": "QM9",
             "target": chosen.name,
             "unit": chosen.unit,
+            "geometry": "generated" if geometry == "rdkit" else "given",
             "max_heavy_atoms": int(train.batch[train.z > 1].bincount().max()),
         },
-    ).built_by(recipe)
+    ).built_by(Recipe(options, config.keys(), rebuild))
+
+
+def _source(name: str | Path, target: str, config: dict[str, Any]) -> Any:
+    source = load_model(name)
+    if (source.info.get("dataset"), source.info.get("target")) != ("QM9", target):
+        raise ValueError(f"{name} is no model of QM9's {target}")
+    if config:
+        raise ValueError(f"A fine-tuned model keeps its shape, so '{next(iter(config))}' is fixed")
+    return source
