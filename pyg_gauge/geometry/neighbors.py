@@ -73,7 +73,7 @@ def _find(
 ) -> Neighbors:
     points = pos.detach().double()
     graph = points.new_zeros(len(pos), dtype=torch.long) if batch is None else batch.long()
-    if graph.shape != (len(pos),) or (len(pos) and graph.min() < 0):
+    if batch is not None and (graph.shape != (len(pos),) or (len(pos) and graph.min() < 0)):
         raise ValueError(f"'batch' must hold a graph number for each of the {len(pos)} nodes")
     if cell is None and pbc is not None and pbc.any():
         raise ValueError("'pbc' is set, but there is no 'cell'")

@@ -17,8 +17,8 @@ from ase.stress import full_3x3_to_voigt_6_stress  # noqa: E402
 
 from ..datasets import from_ase  # noqa: E402
 from ..kernels import Replay, usable_device  # noqa: E402
+from .atomistic import AtomisticModel  # noqa: E402
 from .force_field import ForceField  # noqa: E402
-from .molecule_net import MoleculeNet  # noqa: E402
 from .saved import load_model  # noqa: E402
 
 _SEEN = "positions", "numbers", "cell", "pbc"
@@ -95,7 +95,7 @@ class Calculator(calculator.Calculator):
 
     def _prepare(self, data: Data) -> Data:
         parameter = next(self.model.parameters(), data.pos)
-        is_ours = isinstance(self.model, MoleculeNet)  # which takes float64 in any dtype
+        is_ours = isinstance(self.model, AtomisticModel)  # which takes float64 in any dtype
         if not is_ours:
             data = data.apply(lambda each: each.to(parameter.dtype), "pos", "cell")
         data = data if self.transform is None else self.transform(data)

@@ -1,4 +1,3 @@
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -8,15 +7,12 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .. import nn
-from .._expect import expect
-from .._private import in_func_transform, is_traced
-from ..elements import MAX_ATOMIC_NUMBER, symbol
-from ..geometry import edge_vectors, find_neighbors
 from ._interaction import Interaction, inner_type, perceptron
 from ._readouts import READOUTS, Atoms
+from .atomistic import AtomisticModel
 
 
-class MoleculeNet(torch.nn.Module):
+class MoleculeNet(AtomisticModel):
     """Properties of molecules or crystals, from ``z`` and ``pos``.
 
     Each layer is a :class:`~pyg_gauge.nn.TensorProductConv` and an update of each atom after
@@ -43,7 +39,6 @@ class MoleculeNet(torch.nn.Module):
 
     reference: Tensor
     scale: Tensor
-    species: Tensor
 
     def __init__(
         self,
@@ -56,7 +51,7 @@ class MoleculeNet(torch.nn.Module):
         chiral: bool = False,
         radial_features: int | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(elements, cutoff)
         hidden = o3.Irreps(irreps)
         if [run.ir for run in hidden] != [(n, (-1) ** n) for n in range(len(hidden))] or layers < 1:
             raise ValueError("Expected 'irreps' of the form 'ax0e+bx1o+cx2e...', and layers >= 1")
@@ -66,10 +61,7 @@ class MoleculeNet(torch.nn.Module):
         self.readouts = [readout] if isinstance(readout, str) else list(readout)
         columns = () if isinstance(readout, str) else (len(readout),)
         _check_readouts(self.readouts, bool(columns))
-        self.elements, self.cutoff = sorted(set(map(int, elements))), cutoff
-        if not self.elements or not 1 <= self.elements[0] <= self.elements[-1] <= MAX_ATOMIC_NUMBER:
-            raise ValueError(f"Expected atomic numbers from 1 to {MAX_ATOMIC_NUMBER}: {elements}")
-        self.config: dict[str, Any] = {
+        self.config = {
             "elements": self.elements,
             "irreps": str(hidden),
             "layers": layers,
@@ -85,10 +77,9 @@ class MoleculeNet(torch.nn.Module):
         types = [scalars, *[hidden] * (layers - 1), last]
         last = inner_type(last)
 
-        species = torch.full((MAX_ATOMIC_NUMBER + 1,), -1)
-        species[self.elements] = torch.arange(len(self.elements))
-        self.register_buffer("species", species, persistent=False)
-        self.register_buffer("reference", torch.zeros(len(species), *columns, dtype=torch.float64))
+        self.register_buffer(
+            "reference", torch.zeros(len(self.species), *columns, dtype=torch.float64)
+        )
         self.register_buffer("scale", torch.ones(columns, dtype=torch.float64))
         self.embedding = torch.nn.Embedding(len(self.elements), width)
         self.layers = torch.nn.ModuleList(
@@ -113,53 +104,15 @@ class MoleculeNet(torch.nn.Module):
         self.reference, self.scale = (each.to(self.reference.device) for each in exact)
         return self
 
-    def prepare(self, data: Data) -> Data:
-        """Check the atoms and find their neighbours, in a shallow copy of ``data``.
-
-        ``forward`` does this itself. Doing it first, on the CPU, keeps a GPU from waiting. If
-        the atoms or the cell change afterwards, ``forward`` searches again.
-        """
-        self._check_elements(data.z, data.pos)
-        cell, pbc = getattr(data, "cell", None), getattr(data, "pbc", None)
+    def check_structure(self, data: Data) -> None:
+        super().check_structure(data)
         needs_origin = [name for name in self.readouts if READOUTS[name].needs_origin]
-        if needs_origin and cell is not None and (pbc is None or pbc.any()):
+        if needs_origin and "cell" in data and ("pbc" not in data or data.pbc.any()):
             raise ValueError(f"The read-out '{needs_origin[0]}' has no meaning in a periodic cell")
-        data = copy.copy(data)
-        data.neighbor_index, data.neighbor_shift = find_neighbors(
-            data.pos, self.cutoff, data.batch, cell, pbc
-        )
-        data.neighbor_inputs = self._search_inputs(data)
-        return data
-
-    def _search_inputs(self, data: Data) -> Tensor:
-        """All that the neighbours depend on, in a row for each atom, which batches like pos."""
-        pos = data.pos.detach()
-        columns = [pos, pos.new_full((len(pos), 1), self.cutoff)]
-        if (cell := getattr(data, "cell", None)) is not None:
-            cell = cell.detach().reshape(-1, 3, 3).to(pos)
-            cell = cell * data.pbc.reshape(-1, 3, 1) if "pbc" in data else cell
-            graph = torch.zeros_like(data.z.long()) if data.batch is None else data.batch
-            columns.append(cell.flatten(1)[graph])
-        return torch.cat(columns, dim=1)
-
-    def _with_current_neighbors(self, data: Data) -> Data:
-        if "neighbor_inputs" not in data:
-            return self.prepare(data)
-        before, now = data.neighbor_inputs, self._search_inputs(data)
-        if before.shape != now.shape:
-            return self.prepare(data)
-        unchanged = (before == now).all()
-        if now.is_cpu and (not is_traced() or in_func_transform()):
-            return data if unchanged else self.prepare(data)
-        expect(unchanged, "The atoms have changed since model.prepare. Call it again")
-        return data
 
     def forward(self, data: Data) -> Tensor:
         """Return the float64 output for each graph of a ``Data`` or ``Batch``."""
-        data = self._with_current_neighbors(data)
-        z, batch, edge_index = data.z.long(), data.batch, data.neighbor_index
-        shift, cell = getattr(data, "neighbor_shift", None), getattr(data, "cell", None)
-        vectors = edge_vectors(data.pos, edge_index, shift, cell, batch)
+        (edge_index, vectors), z, batch = self.edges(data), data.z.long(), data.batch
         x = self.embedding(self.species[z])
         vectors = vectors.to(torch.promote_types(x.dtype, torch.float32))
         terms = self.layers[0].conv.edge_basis(vectors)  # type: ignore[operator, union-attr]
@@ -186,13 +139,6 @@ class MoleculeNet(torch.nn.Module):
             terms = values[:, n], numbers[:, n - count], rotating.double() * scales[n]
             outputs.append(READOUTS[name].pool(Atoms(z, pos, batch, graphs, *terms)))
         return outputs[0] if isinstance(self.readout, str) else torch.stack(outputs, dim=1)
-
-    def _check_elements(self, z: Tensor, pos: Tensor) -> None:
-        if z.shape != pos.shape[:1]:
-            raise ValueError(f"Expected 'z' of shape [{len(pos)}], got {list(z.shape)}")
-        if unknown := sorted(set(z.tolist()).difference(self.elements)):
-            names, known = (", ".join(map(symbol, each)) for each in (unknown, self.elements))
-            raise ValueError(f"Unknown element {names}: this model only knows {known}")
 
 
 def _check_readouts(names: list[str], in_list: bool) -> None:
