@@ -94,6 +94,10 @@ NODE_LAYERS = {
         nn.FieldCoupling("2x0e+3x1o+3x2e"),
         tuple(torch.randn(9 + 2 * size, width) for width in (26, 26, 12)),
     ),
+    "SymmetricContraction": lambda size: (
+        nn.SymmetricContraction("3x0e+3x1o", "3x0e+3x1o", 3, num_species=2),
+        (torch.randn(9 + 2 * size, 12), torch.randint(2, (9 + 2 * size,))),
+    ),
     "LatLonToSphere": lambda size: (
         nn.LatLonToSphere(1, *GRID, "scalar+vector"),
         (torch.randn(5 + 2 * size, 3, 6, 12),),

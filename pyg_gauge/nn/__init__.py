@@ -17,6 +17,7 @@ from .spatial.edge_basis import EdgeBasis, EdgeTerms
 from .spatial.field_coupling import FieldCoupling
 from .spatial.fused_tensor_product import FusedTensorProduct
 from .spatial.readout import PseudoscalarReadout, ScalarReadout, TensorReadout, VectorReadout
+from .spatial.symmetric_contraction import SymmetricContraction
 from .spatial.tensor_product_conv import TensorProductConv
 from .surface.gauge_conv import GaugeConv
 from .surface.gauge_pool import GaugePool, GaugeUnpool
@@ -51,6 +52,7 @@ __all__ = [
     "ScalarReadout",
     "SetConv",
     "SphereToLatLon",
+    "SymmetricContraction",
     "TensorProductConv",
     "TensorReadout",
     "VectorReadout",
