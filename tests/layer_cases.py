@@ -79,6 +79,10 @@ CONVOLUTIONS = {
 }
 NODE_LAYERS = {
     "Linear": lambda size: on_nodes(nn.Linear(FIELDS, "35xregular", "C6"), size),
+    "ElementLinear": lambda size: (
+        nn.ElementLinear(IRREPS, "4x0e+2x1o", 3),
+        (torch.randn(9 + 2 * size, 24), torch.randint(3, (9 + 2 * size,))),
+    ),
     "Gate": lambda size: on_nodes(nn.Gate(IRREPS), size, 34),
     "LayerNorm": lambda size: on_nodes(nn.LayerNorm(IRREPS), size, 24),
     "BatchNorm": lambda size: on_nodes(nn.BatchNorm(FIELDS, "C6"), size),

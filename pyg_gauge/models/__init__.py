@@ -6,6 +6,7 @@ from .force_field import Energetics, ForceField
 from .icosahedral import IcoClassifier, IcoUNet
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
+from .potentials.base import Potential
 from .saved import load_model, load_pretrained, save_model
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "MeshClassifier",
     "MeshUNet",
     "MoleculeNet",
+    "Potential",
     "load_model",
     "load_pretrained",
     "save_model",

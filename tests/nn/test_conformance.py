@@ -57,6 +57,7 @@ class Case:
 def test_no_layer_is_left_out():
     covered = {type(build(name)[0]) for name in LAYERS}
     parts = {"EdgeBasis", "EdgeTerms", "PreparedGraph", "FieldProduct", "FusedMessagePassing"}
+    parts |= {"RadialNetwork", "RadialTable", "TabulatedConv", "ZBL"}  # see test_tabulated.py
     assert {name for name in nn.__all__ if getattr(nn, name) not in covered} == parts
 
 

@@ -11,8 +11,8 @@ from ...kernels import Block, MixedProduct, Mixing, Slot
 
 def block_views(weight: Tensor, blocks: tuple[Block, ...]) -> list[Tensor]:
     """The blocks as matrices, without their scale."""
-    parts = weight.split([block.rows * block.columns for block in blocks])
-    return [part.view(block.rows, block.columns) for part, block in zip(parts, blocks, strict=True)]
+    parts = weight.split([block.rows * block.columns for block in blocks], dim=-1)
+    return [part.unflatten(-1, block[:2]) for part, block in zip(parts, blocks, strict=True)]
 
 
 @torch.no_grad()

@@ -82,21 +82,32 @@ def expand_edges(
     settings: tuple[int, float, int],
     refuse_longer: bool,
 ) -> EdgeTerms:
-    if vectors.dim() != 2 or vectors.size(1) != 3:
-        raise ValueError(f"Expected 'edge_geom' of shape [num_edges, 3], got {list(vectors.shape)}")
     _, cutoff, intervals = settings
-    vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
-    square = contract(_SQUARE, [vectors, None])
-    expect(square < math.inf, "'edge_geom' is NaN or infinite")
+    lengths, directions = lengths_and_directions(vectors)
     if refuse_longer:
         expect(
-            square < (_SLACK * cutoff) ** 2,
+            lengths < _SLACK * cutoff,
             f"Messages fade to zero at the default cutoff of {cutoff:g}, and 'edge_geom' is longer",
             lambda edge: "Give the layer the graph's radius as its 'cutoff'.",
         )
+    place = (lengths * (intervals / cutoff)).clamp(max=intervals)
+    knot = place.detach().clamp(max=intervals - 1).floor()
+    spline = spline_weights(knot + 1 - place)
+    return EdgeTerms(harmonics(forms, directions), knot.long()[:, 0], spline, settings)
+
+
+def lengths_and_directions(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """``[E, 1]`` and ``[E, 3]``, in float32 at least. Both are zero for a zero vector."""
+    if vectors.dim() != 2 or vectors.size(1) != 3:
+        raise ValueError(f"Expected 'edge_geom' of shape [num_edges, 3], got {list(vectors.shape)}")
+    vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
+    square = contract(_SQUARE, [vectors, None])
+    expect(square < math.inf, "'edge_geom' is NaN or infinite")
     # A zero vector gets an inverse length of zero, whose derivatives are zero too.
     inverse = torch.threshold(square, _ZERO_SQUARE, math.inf).rsqrt()
-    place = (square * inverse * (intervals / cutoff)).clamp(max=intervals)
-    knot = place.detach().clamp(max=intervals - 1).floor()
-    spline = contract(_SPLINE, [knot + 1 - place, None])
-    return EdgeTerms(harmonics(forms, vectors * inverse), knot.long()[:, 0], spline, settings)
+    return square * inverse, vectors * inverse
+
+
+def spline_weights(way_left: Tensor) -> Tensor:
+    """Those of four knots, ``[E, 4]``, from the share of its interval that lies beyond an edge."""
+    return contract(_SPLINE, [way_left, None])

@@ -1,0 +1,1 @@
+"""Pretrained potentials of other packages: their architectures, and a reader for each format."""
