@@ -1,7 +1,7 @@
 """What all models of atoms share: their elements, and finding their own neighbours."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,8 @@ from .._expect import expect
 from .._private import in_func_transform, is_traced
 from ..elements import MAX_ATOMIC_NUMBER, symbol
 from ..geometry import edge_vectors, find_neighbors
+
+Exchange = Callable[[Tensor], Tensor]
 
 
 class Edges(NamedTuple):
@@ -68,6 +70,20 @@ class AtomisticModel(torch.nn.Module):
         data = self._with_current_neighbors(data)
         index, lattice = data.neighbor_index, (data.get("neighbor_shift"), data.get("cell"))
         return Edges(index, edge_vectors(data.pos, index, *lattice, data.batch))
+
+    def atom_energies(
+        self, z: Tensor, edge_index: Tensor, vectors: Tensor, exchange: Exchange | None = None
+    ) -> Tensor:
+        """Each atom's energy in eV and float64, with its element's reference energy.
+
+        Args:
+            z: Atomic numbers, ``[N]``.
+            edge_index: All pairs within the cutoff, ``[2, E]``.
+            vectors: Each sender's position minus its receiver's, ``[E, 3]``.
+            exchange: Gets the features that depend on messages, before they are sent on. It fills
+                the rows of atoms that another process owns.
+        """
+        raise NotImplementedError(f"{type(self).__name__} gives no energies of atoms")
 
     def _search_inputs(self, data: Data) -> Tensor:
         """All that the neighbours depend on, in a row for each atom, which batches like pos."""

@@ -1,7 +1,6 @@
 """Relaxations and dynamics with ASE."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,28 +15,32 @@ from ase.calculators import calculator  # noqa: E402
 from ase.stress import full_3x3_to_voigt_6_stress  # noqa: E402
 
 from ..datasets import from_ase  # noqa: E402
-from ..kernels import Replay, usable_device  # noqa: E402
+from ..kernels import Replay  # noqa: E402
 from .atomistic import AtomisticModel  # noqa: E402
+from .evaluator import OVERFLOW, Evaluator, check_charge, open_potential  # noqa: E402
 from .force_field import ForceField  # noqa: E402
-from .saved import load_model  # noqa: E402
 
 _SEEN = "positions", "numbers", "cell", "pbc"
-_CHARGE_KEYS = "charge", "total_charge"
-_CHARGE_ROUNDING = 0.1  # partial charges rarely add up exactly
 
 
 class Calculator(calculator.Calculator):
     """An ASE calculator for a model of the energy in eV.
 
     It refuses a model that never learned forces, and atoms with a total charge other than that of
-    the training data, since the model cannot see it.
+    the training data, since the model cannot see it. Energies for each atom and the skin are for
+    this package's models, without a ``transform``.
 
     Args:
-        model: A run folder, or a module as :class:`ForceField` takes it. It is set to evaluate.
+        model: What :func:`load_model` opens, or a module as :class:`ForceField` takes it. It is
+            set to evaluate.
         transform: Applied to each structure first, such as a ``RadiusGraph`` for your own model.
         inputs: As for :class:`ForceField`.
         device: Where to move the model. By default it stays where it is.
         replay: Run it through :class:`~pyg_gauge.kernels.Replay`.
+        head: The head or fidelity, for a file that has several.
+        dtype: ``"float32"`` or ``"float64"``. By default it is the model's own.
+        skin: How far beyond the cutoff neighbours are kept between calls, in Å. The model gets
+            exactly the pairs within its cutoff, whatever this is.
     """
 
     implemented_properties = ["energy", "free_energy", "forces", "stress"]  # noqa: RUF012
@@ -49,22 +52,26 @@ class Calculator(calculator.Calculator):
         inputs: Sequence[str] = (),
         device: str | torch.device | None = None,
         replay: bool = True,
+        head: str | None = None,
+        dtype: str | torch.dtype | None = None,
+        skin: float = 0.5,
     ) -> None:
         super().__init__()
         if isinstance(model, ForceField):
             model, inputs = model.model, model.inputs
-        self.model: Any = load_model(model) if isinstance(model, str | Path) else model
-        self.transform = transform
-        _check_is_potential(self.model.eval())
-        if device is not None:
-            self.model.to(usable_device(device))
+        self.model = open_potential(model, head, device, dtype)
+        self.transform, self.inputs = transform, inputs
         # Without stress, and with it
         fields = [ForceField(self.model, stress, inputs) for stress in (False, True)]
         self._fields = [Replay(field) if replay else field for field in fields]
+        self._evaluator = None
+        if _sums_atom_energies(self.model) and transform is None:
+            self._evaluator = Evaluator(self.model, skin, replay)
+            self.implemented_properties = [*self.implemented_properties, "energies"]
 
     def check_state(self, atoms: Any, tol: float = 1e-15) -> list[str]:
         """ASE's own takes longer than a small molecule's forces, and overlooks a charge."""
-        _check_charge(atoms, getattr(self.model, "info", {}).get("charge", 0))
+        check_charge(atoms, self.model)
         if self.atoms is None:
             return list(calculator.all_changes)
         pairs = ((name, _array(self.atoms, name), _array(atoms, name)) for name in _SEEN)
@@ -77,21 +84,47 @@ class Calculator(calculator.Calculator):
         system_changes: Sequence[str] = calculator.all_changes,
     ) -> None:
         if atoms is not None and (self.check_state(atoms) or self.atoms is None):
-            self.atoms = atoms.copy()
-        data = from_ase(self.atoms)
-        stress = "cell" in data and bool(self.atoms.cell.volume)
-        if "stress" in properties and not stress:
+            self.atoms, self.results = atoms.copy(), {}
+        try:
+            if self._evaluator is None:
+                results = self._differentiate_forward(self.atoms)
+            else:
+                results = self._evaluator([self.atoms])[0].results(self.atoms)
+        except OverflowError as error:
+            raise calculator.CalculationFailed(str(error)) from error
+        self.results = results | {"free_energy": results["energy"]}
+        if "stress" in properties and "stress" not in results:
             raise calculator.PropertyNotImplementedError("Stress needs a periodic cell")
+
+    def get_hessian(self, atoms: Any = None) -> np.ndarray:
+        """The energy's exact second derivatives, ``[3N, 3N]`` in eV/Å².
+
+        Row ``3 * i + k`` is for atom ``i`` along axis ``k``. All periodic images of an atom move
+        with it, so phonons away from Γ need a supercell. Constraints are not applied.
+        """
+        if (atoms := self.atoms if atoms is None else atoms) is None:
+            raise ValueError("The calculator has seen no atoms yet. Pass them.")
+        check_charge(atoms, self.model)
+        with torch.inference_mode(False), torch.enable_grad():
+            data = self._prepare(from_ase(atoms))
+            pos = data.pos.requires_grad_()
+            forces = ForceField(self.model, inputs=self.inputs)(data).forces.flatten()
+            rows = [torch.autograd.grad(-each, pos, retain_graph=True)[0] for each in forces]
+        hessian = torch.stack(rows).flatten(1).double().numpy(force=True)
+        return (hessian + hessian.T) / 2
+
+    def _differentiate_forward(self, atoms: Any) -> dict[str, Any]:
+        data = from_ase(atoms)
+        stress = "cell" in data and bool(atoms.cell.volume)
         with torch.no_grad():
             out = self._fields[stress](self._prepare(data))
-        energy = float(out.energy.flatten()[0])
-        forces = out.forces.numpy(force=True).astype(float, copy=False)
+        energy, forces = float(out.energy.flatten()[0]), out.forces.double().numpy(force=True)
         if not np.isfinite(energy + forces.sum()):
-            raise calculator.CalculationFailed("The model's energy or forces overflowed")
-        self.results = {"energy": energy, "free_energy": energy, "forces": forces}
+            raise OverflowError(OVERFLOW)
+        results = {"energy": energy, "forces": forces}
         if out.stress is not None:
-            matrix = out.stress[0].numpy(force=True).astype(float, copy=False)
-            self.results["stress"] = full_3x3_to_voigt_6_stress(matrix)
+            results["stress"] = full_3x3_to_voigt_6_stress(out.stress[0].double().numpy(force=True))
+        return results
 
     def _prepare(self, data: Data) -> Data:
         parameter = next(self.model.parameters(), data.pos)
@@ -107,26 +140,6 @@ def _array(atoms: Any, name: str) -> np.ndarray:
     return atoms.cell.array if name == "cell" else getattr(atoms, name)
 
 
-def _check_charge(atoms: Any, learned: float) -> None:
-    stated = [value for key, value in atoms.info.items() if str(key).lower() in _CHARGE_KEYS]
-    if (partial_charges := atoms.arrays.get("initial_charges")) is not None:
-        stated.append(partial_charges.sum() or learned)  # zeros are ASE's default
-    for charge in (float(np.sum(np.asarray(each, float))) for each in stated):
-        if abs(charge - learned) > _CHARGE_ROUNDING:
-            raise ValueError(
-                f"The atoms have a total charge of {charge:+g}. The model cannot see a charge, and "
-                f"takes every structure to have {learned:g}."
-            )
-
-
-def _check_is_potential(model: Any) -> None:
-    info = getattr(model, "info", {})
-    if getattr(model, "readouts", ["sum"])[0] != "sum" or (
-        "target" in info and info.get("unit") != "eV"
-    ):
-        raise ValueError(f"This model gives {info.get('target', model.readout)}, not an energy")
-    if "target" in info and not info.get("forces"):
-        raise ValueError(
-            "This model did not learn from forces, so its own would be wrong. Train it with "
-            "forces, or get its energies from 'pyg-gauge predict'."
-        )
+def _sums_atom_energies(model: Any) -> bool:
+    """A user's subclass may add terms of its own in ``forward``."""
+    return isinstance(model, AtomisticModel) and model.forward.__module__.startswith("pyg_gauge.")

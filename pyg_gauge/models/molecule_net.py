@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from .. import nn
 from ._interaction import Interaction, inner_type, perceptron
 from ._readouts import READOUTS, Atoms
-from .atomistic import AtomisticModel
+from .atomistic import AtomisticModel, Exchange
 
 
 class MoleculeNet(AtomisticModel):
@@ -112,21 +112,41 @@ class MoleculeNet(AtomisticModel):
 
     def forward(self, data: Data) -> Tensor:
         """Return the float64 output for each graph of a ``Data`` or ``Batch``."""
-        (edge_index, vectors), z, batch = self.edges(data), data.z.long(), data.batch
-        x = self.embedding(self.species[z])
-        vectors = vectors.to(torch.promote_types(x.dtype, torch.float32))
-        terms = self.layers[0].conv.edge_basis(vectors)  # type: ignore[operator, union-attr]
-        for layer in self.layers:
-            x = layer(x, edge_index, terms)
+        z, batch = data.z.long(), data.batch
+        x = self._features(z, *self.edges(data))
         graphs = 1 if batch is None else getattr(data, "num_graphs", None)
         return self._read_out(
             x, z, data.pos, torch.zeros_like(z) if batch is None else batch, graphs
         )
 
-    def _read_out(self, x: Tensor, z: Tensor, pos: Tensor, batch: Tensor, graphs: Any) -> Tensor:
+    def atom_energies(
+        self, z: Tensor, edge_index: Tensor, vectors: Tensor, exchange: Exchange | None = None
+    ) -> Tensor:
+        """The terms of the first output, which must be a sum."""
+        if self.readouts[0] != "sum":
+            raise ValueError(f"The read-out '{self.readouts[0]}' is no sum over the atoms")
+        numbers, _ = self._head(self._features(z, edge_index, vectors, exchange))
+        reference = self.reference.view(len(self.species), -1)[:, 0]
+        return numbers[:, 0] * self.scale.view(-1)[0] + reference[z]
+
+    def _features(
+        self, z: Tensor, edge_index: Tensor, vectors: Tensor, exchange: Exchange | None = None
+    ) -> Tensor:
+        x = self.embedding(self.species[z])
+        vectors = vectors.to(torch.promote_types(x.dtype, torch.float32))
+        terms = self.layers[0].conv.edge_basis(vectors)  # type: ignore[operator, union-attr]
+        for depth, layer in enumerate(self.layers):
+            x = layer(exchange(x) if exchange and depth else x, edge_index, terms)
+        return x
+
+    def _head(self, x: Tensor) -> tuple[Tensor, Any]:
+        """Each atom's numbers, and its pseudoscalars if the model has any."""
         scalars = x[:, : self.embedding.embedding_dim]
         twists: Any = None if self.twists is None else self.twists(x)
-        numbers = self.head(scalars + twists if self.chiral else scalars).double()
+        return self.head(scalars + twists if self.chiral else scalars).double(), twists
+
+    def _read_out(self, x: Tensor, z: Tensor, pos: Tensor, batch: Tensor, graphs: Any) -> Tensor:
+        numbers, twists = self._head(x)
         count, scales = len(self.readouts), self.scale.view(-1)
         values = numbers[:, :count] * scales + self.reference[z].view(-1, count)
         outputs = []
