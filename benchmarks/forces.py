@@ -7,6 +7,7 @@ import argparse
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -53,10 +54,15 @@ def mace(folder, batch_size):
 
 print(describe_machine())
 print_header("Batch", "MACE, parameters", "Frames/s", "Ours, parameters", "Frames/s", "Ratio")
+rows = {size: [] for size in options.batch_sizes}
 for size in options.batch_sizes * options.rounds:
     with tempfile.TemporaryDirectory() as folder:
         parameters, speed = mace(Path(folder), size)
-        arguments = ["atoms", str(options.train), "--minutes=0.4", f"--batch-size={size}"]
+        arguments = ["atoms", str(options.train), "--minutes=0.25", f"--batch-size={size}"]
         (ours,) = train_all({Path(folder) / "ours": arguments})
     rate = ours["samples_per_second"]
-    print_row(size, f"{parameters:,}", speed, f"{ours['parameters']:,}", rate, rate / speed)
+    rows[size].append((speed, rate, rate / speed))
+    print(f"Batch {size}: {speed:.1f} and {rate:.1f} frames/s", file=sys.stderr)
+for size, rounds in rows.items():
+    speed, rate, ratio = map(statistics.median, zip(*rounds, strict=True))
+    print_row(size, f"{parameters:,}", speed, f"{ours['parameters']:,}", rate, ratio)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ._private import assert_later, in_func_transform, is_traced, plain_values
+from ._private import assert_later, in_func_transform, is_eager, is_traced, plain_values
 
 
 def expect(holds: Tensor, problem: str, advice: Callable[[int], str] | None = None) -> None:
@@ -20,3 +20,11 @@ def expect(holds: Tensor, problem: str, advice: Callable[[int], str] | None = No
         edge = int(holds.int().argmin())
         place = f" at edge {edge}" if holds.dim() else ""
         raise ValueError(problem + place + (f". {advice(edge)}" if advice else ""))
+
+
+def expect_below(
+    values: Tensor, limit: float, problem: str, advice: Callable[[int], str] | None = None
+) -> None:
+    """``expect(values < limit)``, by one pass where looking at a result costs nothing."""
+    if not (values.is_cpu and is_eager(values) and values.numel() and values.max().item() < limit):
+        expect(values < limit, problem, advice)

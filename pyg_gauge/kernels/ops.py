@@ -52,7 +52,7 @@ def contract(
     first, missing = given[0], [operand is None for operand in operands].index(True)
     if form.operands[missing].polynomial:
         raise ValueError(f"The form is not linear in '{form.operands[missing].name}'")
-    if any(operand.dtype in HALF_DTYPES for operand in given):
+    if [operand for operand in given if operand.dtype in HALF_DTYPES]:
         # Sums over edges need float32. Under autocast they stay so, as torch's own sums do.
         wide = [t.float() if t is not None and t.dtype in HALF_DTYPES else t for t in operands]
         out = contract(form, wide, edge_index, lookup, receivers, species)
@@ -216,10 +216,16 @@ def evaluate(
 ) -> list[Tensor]:
     """The op itself, below autograd."""
     form, wiring = find(key), Wiring(edge_index, lookup, species)
-    if len(set(wanted).intersection(range(len(operands)))) != len(wanted):
-        raise ValueError(f"Expected distinct operands to differentiate by, got {wanted}")
     check_arguments(form, operands, wiring)
     return simplify(backend_for(operands[0]).partials, form, tuple(wanted), operands, wiring)
+
+
+def _dispatched(
+    key: str, wanted: list[int], edges: Any, lookup: Any, operands: Any, species: Any = None
+) -> list[Tensor]:
+    if len(set(wanted).intersection(range(len(operands)))) != len(wanted):
+        raise ValueError(f"Expected distinct operands to differentiate by, got {wanted}")
+    return evaluate(key, wanted, edges, lookup, operands, species)
 
 
 def _differentiable(
@@ -243,7 +249,7 @@ def _describe(
     return [operands[i].new_empty(operands[i].shape) for i in wanted]
 
 
-library.impl("partials", evaluate, "CompositeExplicitAutograd")
+library.impl("partials", _dispatched, "CompositeExplicitAutograd")
 library.impl("partials", _differentiable, "Autograd")
 library.impl("partials", _vectorized, "Batched")
 torch.library.register_fake("pyg_gauge::partials", _describe, lib=library)

@@ -75,7 +75,7 @@ def _selection(form: Form, i: int, tensor: Tensor, wiring: Wiring) -> Tensor | N
     index, span = form.indices[i], form.operands[i].span
     if index.is_node and form.needs_graph:
         return in_range("edge_index", wiring.edges()[ENDS.index(index)], tensor.size(-2))[:, None]
-    if index not in (Index.LOOKUP, Index.SPECIES):
+    if not index.is_looked_up:
         return None
     first = in_range(index.value, wiring.table_rows(index), len(tensor) - span + 1)
     if index is Index.SPECIES and form.needs_graph:

@@ -26,14 +26,16 @@ def simplify(
     It sees no form of edges alone, no batch of edge rows, and without a graph one species a row.
     """
     if not form.needs_graph:
-        if isinstance(form, EdgeProduct) and Index.EDGE in form.indices:
+        if Index.RECEIVER not in form.indices:
+            assert isinstance(form, EdgeProduct)
             form, wiring = form.on_node_rows, Wiring(species=wiring.lookup)
-        if Index.SPECIES in form.indices and (batch := batch_shape(form, tensors)):
+        if form.looks_up and (batch := batch_shape(form, tensors)):
             wiring = Wiring(species=wiring.table_rows(Index.SPECIES).repeat(batch.numel()))
         return partials(form, wanted, tensors, wiring)
-    on_edges = [i for i, index in enumerate(form.indices) if index is Index.EDGE]
-    if any(i in wanted or tensors[i].dim() > 2 for i in on_edges) and batch_shape(form, tensors):
-        return _sample_by_sample(partials, form, wanted, tensors, wiring)
+    if batch_shape(form, tensors):
+        on_edges = [i for i, index in enumerate(form.indices) if index is Index.EDGE]
+        if any(i in wanted or tensors[i].dim() > 2 for i in on_edges):
+            return _sample_by_sample(partials, form, wanted, tensors, wiring)
     return partials(form, wanted, tensors, wiring)
 
 

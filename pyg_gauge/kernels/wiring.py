@@ -8,6 +8,9 @@ from torch import Tensor
 
 from .forms import ENDS, Form, Index
 
+_REALS = torch.float32, torch.float64
+_NAMED_BY = (Index.LOOKUP, Index.EDGE), (Index.SPECIES, Index.RECEIVER)
+
 
 class Wiring(NamedTuple):
     """Which rows of its operands a form reads together. A form needs only those that it names."""
@@ -61,15 +64,16 @@ def missing_rows(
 ) -> Sequence[int]:
     """The shape of an operand before its width, as the other operands and ``count`` imply."""
     index = form.indices[missing]
-    if index is Index.SHARED:
-        return ()
     if index.is_table:
+        if not index.is_looked_up:
+            return ()
         if count is None:
             raise ValueError(f"Give the number of rows of '{form.operands[missing].name}'")
         return (count,)
     given = [(i, t) for i, t in zip(form.indices, tensors, strict=True) if t is not None]
-    if alike := [tensor for other, tensor in given if other is index]:
-        return alike[0].shape[:-1]
+    for other, tensor in given:
+        if other is index:
+            return tensor.shape[:-1]
     if index is Index.EDGE:
         count = (wiring.edges() if form.needs_graph else wiring.table_rows(Index.LOOKUP)).size(-1)
     elif count is None:  # a square graph
@@ -82,38 +86,46 @@ def missing_rows(
 
 def check_arguments(form: Form, tensors: Sequence[Tensor], wiring: Wiring) -> None:
     """Refuse any shape that would let a kernel stray outside a tensor."""
-    dtype, device = tensors[0].dtype, tensors[0].device
-    for name, indices in zip(wiring._fields, wiring, strict=True):
-        if indices is not None and indices.device != device:
-            raise TypeError(f"'{name}' is on {indices.device}, but features are on {device}")
-    rows: dict[Index, Sequence[int]] = {Index.SHARED: ()}
-    batch = batch_shape(form, tensors) if form.needs_graph else ()
+    dtype, device, needs_graph = tensors[0].dtype, tensors[0].device, form.needs_graph
+    batch, edges = (
+        (batch_shape(form, tensors), wiring.edges().shape[1:]) if needs_graph else ((), ())
+    )
+    rows: dict[Index, Sequence[int]] = {}  # the shape before the width, for each kind of row
     for operand, tensor in zip(form.operands, tensors, strict=True):
-        name, index, shape = operand.name, operand.index, tensor.shape
+        index, shape = operand.index, tensor.shape
         if tensor.dtype != dtype or tensor.device != device:
             raise TypeError(
-                f"'{name}' is {tensor.dtype} on {tensor.device}, "
+                f"'{operand.name}' is {tensor.dtype} on {tensor.device}, "
                 f"but '{form.operands[0].name}' is {dtype} on {device}. "
                 "Move the layer or its input with .to()."
             )
         expected: Sequence[int]
-        if index is Index.LOOKUP or index is Index.SPECIES:
-            expected = shape[:1] or (1,)
-        elif index is Index.SHARED or not form.needs_graph:
+        if index.is_table:
+            expected = (shape[:1] or (1,)) if index.is_looked_up else ()
+        elif not needs_graph:
             expected = rows.setdefault(index, shape[:-1])
-        elif index is Index.EDGE:  # which all samples may share
-            expected = *(batch if len(shape) > 2 else ()), wiring.edges().size(1)
-        else:
+        elif index.is_node:
             expected = rows.setdefault(index, (*batch, *(shape[-2:-1] or (1,))))
+        else:  # all samples may share the rows of the edges
+            expected = (*batch, *edges) if len(shape) > 2 else edges
         if shape != (*expected, operand.width):
             raise ValueError(
-                f"Expected '{name}' of shape {[*expected, operand.width]}, got {list(shape)}"
+                f"Expected '{operand.name}' of shape {[*expected, operand.width]}, "
+                f"got {list(shape)}"
             )
-    if dtype not in (torch.float32, torch.float64):
+    if dtype not in _REALS:
         raise TypeError(f"Expected floating-point features, got {dtype}")
-    if form.needs_graph:
-        rows[Index.EDGE] = wiring.edges().shape[1:]
-    for table, owner in ((Index.LOOKUP, Index.EDGE), (Index.SPECIES, Index.RECEIVER)):
+    if needs_graph or form.looks_up:
+        _check_wiring(form, wiring, device, {Index.EDGE: edges} | rows)
+
+
+def _check_wiring(
+    form: Form, wiring: Wiring, device: torch.device, rows: dict[Index, Sequence[int]]
+) -> None:
+    for name, indices in zip(wiring._fields, wiring, strict=True):
+        if indices is not None and indices.device != device:
+            raise TypeError(f"'{name}' is on {indices.device}, but features are on {device}")
+    for table, owner in _NAMED_BY:
         if table in form.indices and wiring.table_rows(table).shape != tuple(rows[owner][-1:]):
             raise ValueError(f"Expected one entry of '{table}' for each {owner}")
 

@@ -17,6 +17,8 @@ _KERNELS = Path(__file__).parents[1]
 
 
 class Kernel(NamedTuple):
+    """As the :class:`~.frame.Preamble` of a block has it."""
+
     address: int
     scratch_bytes: int
     itemsize: int

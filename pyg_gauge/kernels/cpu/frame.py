@@ -15,6 +15,7 @@ from .code import INT, POINTER, Code, Pointer, Value
 from .machine import CACHE_LINE, round_up
 
 MOST_CHUNKS = 64
+_PREFETCH_DISTANCE, _PREFETCHED_LINES = 24, 8  # in edges, and the most in a row
 
 
 class Header(NamedTuple):
@@ -171,12 +172,22 @@ class Frame:
         bounds = self.order.first_edges + (row - sample * self.header["owners"])
         return bounds.load(), (bounds + 1).load(), sample * self.header["others"]
 
+    def prefetch_ahead(self, tensor: Rows, width: int, position: Value, first_other: Value) -> None:
+        """Ask for a coming neighbour's row. The processor does so itself only within wide rows."""
+        line = CACHE_LINE // self.code.itemsize
+        if width <= _PREFETCHED_LINES * line:
+            ahead = (position + _PREFETCH_DISTANCE).minimum(self.header["edges"] - 1)
+            row = tensor((self.order.neighbors + ahead).load() + first_other)
+            for start in range(0, width, line):
+                (row + start).prefetch()
+
     @contextmanager
-    def edges(self, row: Value) -> Iterator[tuple[Value, Value]]:
-        """The number of each of a row's edges, and the row at its other end."""
-        start, stop, first_other = self.span(row)
-        order = self.order
+    def edges(self, row: Value, width: int, *read: Rows) -> Iterator[tuple[Value, Value]]:
+        """The number of each of a row's edges, and the row of the tensors ``read`` at its end."""
+        (start, stop, first_other), order = self.span(row), self.order
         with self.code.loop(start, stop) as position:
+            for tensor in read:
+                self.prefetch_ahead(tensor, width, position, first_other)
             yield (order.edges + position).load(), (order.neighbors + position).load() + first_other
 
 

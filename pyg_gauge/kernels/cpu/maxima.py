@@ -1,20 +1,22 @@
 """The kernels of a maximum over messages, and of its gradient."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
 from torch import Tensor
 
 from ..memory import allocate
 from ..wiring import Shuffle
-from .code import Pointer, Value
+from .code import Lanes, Pointer, Value
 from .compiler import Kernel, load_kernel
 from .frame import Frame, Header
+from .machine import round_up
 from .order import edge_order, in_range
 from .runtime import CHUNK_WORK, Call, as_rows, launch
 
 _WORK_PER_ELEMENT = 4
+_MOST_REGISTERS = 8
 _INDICES = 1 + len(Shuffle._fields)
 
 
@@ -62,22 +64,45 @@ class _Shuffler:
                 (out + place).store((out + place).load() / count)
 
 
+class _RowSums:
+    """Running values for one row: in registers if the row is narrow, and in scratch otherwise."""
+
+    def __init__(self, frame: Frame, width: int) -> None:
+        self.frame, self.code, self.width = frame, frame.code, width
+        self._is_narrow = width <= _MOST_REGISTERS * frame.code.vector
+
+    def new(self) -> Pointer:
+        if self._is_narrow:
+            return self.code.local(self.code.real, round_up(self.width, self.code.vector))
+        return self.frame.scratch(self.width)
+
+    def columns(self) -> Iterator[Lanes]:
+        code = self.code
+        if self._is_narrow:  # unrolled, since only a constant index keeps a value in a register
+            for start in range(0, self.width, code.vector):
+                yield Lanes(code, self.width, code.vector, code.integer(start))
+        else:
+            with code.over_channels(self.width) as step:
+                yield step
+
+
 def _emit_maximum(itemsize: int, width: int, *regular: int) -> Frame:
     frame = Frame(itemsize, _INDICES, inputs=1, outputs=3)
-    code, (x,), shuffler = frame.code, frame.inputs, _Shuffler(frame, width, *regular)
-    best, ties = frame.scratch(width), frame.scratch(width)
+    (x,), shuffler, sums = frame.inputs, _Shuffler(frame, width, *regular), _RowSums(frame, width)
+    best, ties = sums.new(), sums.new()
     with frame.rows() as row:
-        code.clear(best, width, -math.inf)
-        code.clear(ties, width)
-        with frame.edges(row) as (edge, sender):
+        for step in sums.columns():
+            step.store(best, step.constant(-math.inf))
+            step.store(ties, step.constant(0))
+        with frame.edges(row, width, x) as (edge, sender):
             message = shuffler.moved(edge, x(sender))
-            with code.over_channels(width) as step:
+            for step in sums.columns():
                 value, old, count = step.read(message), step.load(best), step.load(ties)
                 wins = value.compare(">", old) | value.compare("!=", value)
                 count = value.compare("==", old).select(count + step.constant(1), count)
                 step.store(ties, wins.select(step.constant(1), count))
                 step.store(best, wins.select(value, old))
-        with code.over_channels(width) as step:
+        for step in sums.columns():
             count, zero = step.load(ties), step.constant(0)
             largest = count.compare(">", zero).select(step.load(best), zero)
             results = largest, largest, count.maximum(step.constant(1))
@@ -88,19 +113,21 @@ def _emit_maximum(itemsize: int, width: int, *regular: int) -> Frame:
 
 def _emit_hand_back(itemsize: int, width: int, *regular: int) -> Frame:
     frame = Frame(itemsize, _INDICES, inputs=3, outputs=1)
-    code, (x, best, values), shuffler = frame.code, frame.inputs, _Shuffler(frame, width, *regular)
-    total, won = frame.scratch(width), frame.scratch(width)
+    (x, best, values), shuffler = frame.inputs, _Shuffler(frame, width, *regular)
+    sums, won = _RowSums(frame, width), frame.scratch(width)
+    total = sums.new()
     with frame.rows() as row:
-        code.clear(total, width)
-        with frame.edges(row) as (edge, receiver):
+        for step in sums.columns():
+            step.store(total, step.constant(0))
+        with frame.edges(row, width) as (edge, receiver):
             message = shuffler.moved(edge, x(row))
-            with code.over_channels(width) as step:
+            for step in sums.columns():
                 is_best = step.read(message).compare("==", step.read(best(receiver)))
                 step.store(won, is_best.select(step.read(values(receiver)), step.constant(0)))
             share = shuffler.moved(edge, won, back=True)
-            with code.over_channels(width) as step:
+            for step in sums.columns():
                 step.store(total, step.load(total) + step.load(share))
-        with code.over_channels(width) as step:
+        for step in sums.columns():
             step.write(frame.outputs[0](row), step.load(total))
     return frame
 

@@ -23,6 +23,7 @@ from .frame import MOST_CHUNKS, Header, Job, Preamble, read_block
 _SHARED_WORK = 150_000
 CHUNK_WORK = 400_000
 _FEWEST_ROWS_TO_SHARE = 8
+_FIXED_LENGTH = len(Preamble._fields) + len(Header._fields)
 
 
 class Call(NamedTuple):
@@ -37,24 +38,23 @@ class Call(NamedTuple):
 
     def leading(self) -> list[int]:
         """The block up to its tensors."""
-        kernel, tensors = self.kernel, len(self.indices) + len(self.inputs) + len(self.outputs)
-        length = len(Preamble._fields) + len(self.header) + len(self.numbers) + 2 * tensors
-        preamble = Preamble(length, kernel.address, kernel.scratch_bytes, kernel.itemsize)
-        return [*preamble, *self.header, *self.numbers]
+        kernel, header, indices, inputs, outputs, numbers = self
+        tensors = len(indices) + len(inputs) + len(outputs)
+        return [_FIXED_LENGTH + len(numbers) + 2 * tensors, *kernel, *header, *numbers]
 
 
 def as_rows(tensor: Tensor) -> Tensor:
-    """A matrix with dense rows, which is all that kernels read. It is a view where possible."""
-    if tensor.dim() != 2:
-        tensor = tensor.reshape(tensor.shape[:-1].numel(), tensor.size(-1))
-    return tensor if tensor.stride(1) == 1 or tensor.size(1) == 1 else tensor.contiguous()
+    """One dense row or a matrix of them, which is all that kernels read. A view if it can be."""
+    if tensor.dim() > 2:
+        tensor = tensor.flatten(0, -2)
+    return tensor if tensor.stride()[-1] == 1 else tensor.contiguous()
 
 
 def launch(call: Call) -> bool:
     """Run a call on tensors that are matrices, 1-D or ``None``. False if an index is bad."""
     block = call.leading()
     for tensor in (*call.indices, *call.inputs, *call.outputs):
-        block += (0, 0) if tensor is None else (tensor.data_ptr(), tensor.stride(0))
+        block += (0, 0) if tensor is None else (tensor.data_ptr(), tensor.stride()[0])
     if (recorder := active_recorder()) is not None:
         recorder.note_call(call)
     memory = array("q", block)
@@ -81,9 +81,9 @@ def run_blocks(start: int, end: int) -> bool:
     while start < end:
         run = array("q", [start, end, available_threads(), *workspace(needed), *_team(), 0])
         loop(run.buffer_info()[0])
-        if run[_Run.FAILED]:
+        start, _, _, _, needed, _, _, failed = run
+        if failed:
             return False
-        start, needed = run[_Run.BLOCK], run[_Run.CAPACITY]
     return True
 
 

@@ -7,15 +7,14 @@ from ..forms import EdgeProduct, Index, Path, Slot, Term
 from .code import INT, POINTER, Pointer, Value
 from .edge_body import EdgeBody, Row, alike_paths
 from .frame import Frame, Rows
-from .machine import CACHE_LINE, host, parts_needed, round_up
+from .machine import host, parts_needed, round_up
 from .staging import Staging
 
 # Staged rows of neighbours are kept for reuse, within the second-level cache.
 _NEIGHBOR_BYTES = 384 * 1024
 # The edges whose sums stay in registers together.
 _BUNDLE = 16
-_PREFETCH_DISTANCE, _PREFETCHED_LINES = 24, 8  # in edges, and the most in a row
-_LOOKUP, _SPECIES = 1, 2  # among a frame's indices
+INDEX_PLACES = {Index.LOOKUP: 1, Index.SPECIES: 2}  # among a frame's indices, after the order
 
 
 class _Cache(NamedTuple):
@@ -101,7 +100,7 @@ class EdgeWalk:
         return index in (self.owner, Index.SHARED) or by_own_species
 
     def _species(self, receiver: Value) -> Value:
-        return (self.frame.indices[_SPECIES] + receiver).load()
+        return (self.frame.indices[INDEX_PLACES[Index.SPECIES]] + receiver).load()
 
     def _owned(self, i: int, tensor: Rows) -> Row:
         if self.form.indices[i] is Index.SHARED:
@@ -185,22 +184,15 @@ class EdgeWalk:
         index, order = self.form.indices[i], self.frame.order
         neighbor, edge = order.neighbors + position, order.edges + position
         if index.is_node:
-            self._prefetch_neighbor(i, position)
+            self.frame.prefetch_ahead(
+                tensor, self.form.operands[i].width, position, self._first_other
+            )
             return self._other_row(i, neighbor.load() + self._first_other, spare)
         if index is Index.SPECIES:
             return Row(tensor(self._species(neighbor.load())))
         if index is Index.LOOKUP:
-            return Row(tensor((self.frame.indices[_LOOKUP] + edge.load()).load()))
+            return Row(tensor((self.frame.indices[INDEX_PLACES[index]] + edge.load()).load()))
         return Row(tensor(edge.load()), upcoming=tensor((edge + 1).load()))
-
-    def _prefetch_neighbor(self, i: int, position: Value) -> None:
-        """A narrow row is done with before the processor notices where the next ones lie."""
-        frame, line = self.frame, CACHE_LINE // self.code.itemsize
-        if (width := self.form.operands[i].width) <= _PREFETCHED_LINES * line:
-            ahead = (position + _PREFETCH_DISTANCE).minimum(frame.header["edges"] - 1)
-            row = frame.inputs[i]((frame.order.neighbors + ahead).load() + self._first_other)
-            for start in range(0, width, line):
-                (row + start).prefetch()
 
     def _other_row(self, i: int, row: Value, spare: Value | None) -> Row:
         code, source = self.code, self.frame.inputs[i](row)

@@ -17,9 +17,11 @@ from .machine import CACHE_LINE, round_up
 from .order import edge_order, group_by, in_range
 from .programs import build, dense_stage
 from .runtime import CHUNK_WORK, Call, as_rows, launch
+from .sparse import INDEX_PLACES
 
 # Clearing and adding a chunk's copy of a table must stay a small part of the chunk's work.
 _SPARSE_WORK_PER_SUM, _DENSE_WORK_PER_SUM = 500, 4000
+_FEWEST_ROWS = 4
 
 
 def partials(
@@ -57,83 +59,84 @@ class _Sweep:
         self.form, self.owner, self.wanted, self.dtype = form, owner, wanted, dtype
         details = owner, wanted, dtype.itemsize
         self.kernel = load_kernel((form.key, *details), partial(build, form, *details))
-        self.own_operand = form.indices.index(ENDS[owner]) if form.needs_graph else None
-        self.read = [form.reads(i, wanted) for i in range(len(form.operands))]
+        self.own_operand = form.indices.index(ENDS[owner] if form.needs_graph else Index.RECEIVER)
+        self.work, self.read = (
+            form.work,
+            [i for i in range(len(form.operands)) if form.reads(i, wanted)],
+        )
         self.tables = [i for i in wanted if form.indices[i].is_table]
-        self.looked_up = [
-            [i for i, index in enumerate(form.indices) if index is kind]
-            for kind in (Index.LOOKUP, Index.SPECIES)
-        ]
+        self.looked_up = {
+            index: [i for i, each in enumerate(form.indices) if each is index]
+            for index in (Index.LOOKUP, Index.SPECIES)
+            if index in form.indices
+        }
+        self.by_species = isinstance(form, Mixing) and Index.SPECIES in form.indices
         self.dense = None
         if isinstance(form, Mixing | MixedProduct):
             self.dense = dense_stage(form, owner, dtype.itemsize)
+            self.read = [i for i in self.read if i != len(form.operands) - 1]  # that is packed
             if owner in wanted:
                 name = "packing", self.dense.form.key, owner, dtype.itemsize
                 self.packing = load_kernel(name, self.dense.emit_packing)
 
     def run(self, tensors: Sequence[Tensor], wiring: Wiring) -> dict[int, Tensor]:
-        form, dense = self.form, self.dense
-        inputs = [
-            None if not is_read else as_rows(tensor.contiguous() if index.is_table else tensor)
-            for tensor, index, is_read in zip(tensors, form.indices, self.read, strict=True)
-        ]
-        if dense is not None:
-            inputs[-1] = self._pack(tensors[-1]) if self.owner in self.wanted else None
-        results = {i: allocate(tensors[i].shape, self.dtype) for i in self.wanted}
-        outputs = [as_rows(results[i]) if i in results else None for i in range(len(tensors))]
+        inputs: list[Tensor | None] = [None] * len(tensors)
+        outputs, results = inputs.copy(), {}
+        for i in self.read:
+            inputs[i] = as_rows(tensors[i])
+        if self.dense is not None and self.owner in self.wanted:
+            inputs[-1] = self._pack(tensors[-1])
+        for i in self.wanted:
+            results[i] = allocate(tensors[i].shape, self.dtype)
+            outputs[i] = as_rows(results[i])
 
+        rows, work, sizes, order = self._survey(tensors, wiring)
+        indices = [order, None, None]
+        for index, tables in self.looked_up.items():
+            limit = min(tensors[i].size(0) - self.form.operands[i].span + 1 for i in tables)
+            indices[INDEX_PLACES[index]] = in_range(index, wiring.table_rows(index), limit)
+            for i in set(tables).intersection(self.read):  # a span runs on into the next row
+                inputs[i] = tensors[i].contiguous()
         table_rows = [tensors[i].shape[:-1].numel() for i in self.tables]
-        header, order = self._survey(tensors, wiring)
-        lookups = map(partial(self._checked, tensors, wiring), self.looked_up)
-        header = self._with_chunk_sizes(header, table_rows)
-        launch(Call(self.kernel, header, [order, *lookups], inputs, outputs, table_rows))
+        header = Header(rows, work, *self._chunk_sizes(table_rows), *sizes)
+        launch(Call(self.kernel, header, indices, inputs, outputs, table_rows))
         return results
 
     def _pack(self, weight: Tensor) -> Tensor:
         assert self.dense is not None
-        weight = as_rows(weight)
-        packed = allocate((len(weight), self.dense.packed_size), self.dtype)
-        header = Header(len(weight), weight.numel(), CHUNK_WORK)
-        launch(Call(self.packing, header, inputs=[weight], outputs=[packed]))
+        rows = weight.shape[:-1].numel()
+        packed = allocate((rows, self.dense.packed_size), self.dtype)
+        header = Header(rows, weight.numel(), CHUNK_WORK)
+        launch(Call(self.packing, header, (), [as_rows(weight)], [packed]))
         return packed
 
-    def _survey(self, tensors: Sequence[Tensor], wiring: Wiring) -> tuple[Header, Tensor | None]:
-        """How much there is to do, and the order to do it in."""
-        form, (per_edge, per_node) = self.form, self.form.work
-        if self.own_operand is not None:
-            edge_index, counts = wiring.edges(), node_counts(form, tensors)
-            *batch, owners, _ = tensors[self.own_operand].shape
-            samples, edges = torch.Size(batch).numel(), edge_index.size(1)
-            work = samples * (edges * per_edge + owners * per_node)
-            others = counts[1 - self.owner] or 0
-            header = Header(samples * owners, work, owners=owners, others=others, edges=edges)
-            return header, edge_order(edge_index, self.owner, counts)
-        rows = tensors[form.indices.index(Index.RECEIVER)].shape[:-1].numel()
-        header = Header(rows, rows * (per_edge + per_node), owners=rows)
-        if not (isinstance(form, Mixing) and Index.SPECIES in form.indices):
-            return header, None
+    def _survey(
+        self, tensors: Sequence[Tensor], wiring: Wiring
+    ) -> tuple[int, int, tuple[int, int, int], Tensor | None]:
+        """The header's rows, work, and owners, others and edges, and the order of those edges."""
+        (per_edge, per_node), nodes = self.work, tensors[self.own_operand].shape[:-1]
+        rows = nodes.numel()
+        if self.form.needs_graph:
+            edge_index, counts = wiring.edges(), node_counts(self.form, tensors)
+            edges, order = edge_index.size(1), edge_order(edge_index, self.owner, counts)
+            work = nodes[:-1].numel() * edges * per_edge + rows * per_node
+            return rows, work, (nodes[-1], counts[1 - self.owner] or 0, edges), order
+        work = rows * (per_edge + per_node)
+        if not self.by_species:
+            return rows, work, (rows, 0, 0), None
         # The rows of a tile share their weights, so each species owns its rows as if edges.
         species, count = wiring.table_rows(Index.SPECIES), len(tensors[WEIGHT])
-        order = group_by("species", species, species, count, count)
-        return header._replace(owners=count, edges=rows), order
+        return rows, work, (count, 0, rows), group_by("species", species, species, count, count)
 
-    def _checked(
-        self, tensors: Sequence[Tensor], wiring: Wiring, tables: list[int]
-    ) -> Tensor | None:
-        if not tables:
-            return None
-        index = self.form.indices[tables[0]]
-        limit = min(len(tensors[i]) - self.form.operands[i].span + 1 for i in tables)
-        return in_range(index.value, wiring.table_rows(index), limit)
-
-    def _with_chunk_sizes(self, header: Header, table_rows: list[int]) -> Header:
-        operands, line = self.form.operands, CACHE_LINE // self.dtype.itemsize
+    def _chunk_sizes(self, table_rows: list[int]) -> tuple[int, int, int]:
+        """The header's least work and rows in a chunk, and the size of a chunk's sums."""
+        operands = self.form.operands
         if self.dense is None:
-            widths = [round_up(operands[i].width, line) for i in self.tables]
-            sums = sum(rows * width for rows, width in zip(table_rows, widths, strict=True))
-            chunk_work, chunk_rows = CHUNK_WORK + _SPARSE_WORK_PER_SUM * sums, 4
-        else:  # whole tiles, and sums that take little memory beside the rows
-            sums = sum(table_rows) * self.dense.sum_size
-            chunk_work = CHUNK_WORK + _DENSE_WORK_PER_SUM * sums
-            chunk_rows = max(2 * TILE, 16 * sums // max(operands[self.owner].width, 1))
-        return Header(*header[:2], chunk_work, chunk_rows, sums, *header[5:])
+            sums, line = 0, CACHE_LINE // self.dtype.itemsize
+            for i, rows in zip(self.tables, table_rows, strict=True):
+                sums += rows * round_up(operands[i].width, line)
+            return CHUNK_WORK + _SPARSE_WORK_PER_SUM * sums, _FEWEST_ROWS, sums
+        # Whole tiles, and sums that take little memory beside the rows
+        sums = sum(table_rows) * self.dense.sum_size
+        rows = max(2 * TILE, 16 * sums // max(operands[self.owner].width, 1))
+        return CHUNK_WORK + _DENSE_WORK_PER_SUM * sums, rows, sums

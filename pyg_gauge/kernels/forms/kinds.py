@@ -51,6 +51,7 @@ class Form:
         indices: The index of each operand.
         needs_graph: Whether it runs over the edges of an ``edge_index``. If not, it runs over rows
             that have nothing to do with each other: all of them nodes, or all of them edges.
+        looks_up: Whether it needs a ``lookup`` or ``species``.
     """
 
     operands: tuple[Operand, ...]
@@ -63,6 +64,7 @@ class Form:
         self.indices = indices = tuple(operand.index for operand in self.operands)
         on_edges = Index.EDGE in indices or Index.LOOKUP in indices
         self.needs_graph = Index.SENDER in indices or (Index.RECEIVER in indices and on_edges)
+        self.looks_up = any(index.is_looked_up for index in indices)
         self.key = key
         FORMS.setdefault(key, self)
 

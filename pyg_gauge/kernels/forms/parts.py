@@ -19,7 +19,8 @@ class Index(StrEnum):
 
     def __init__(self, value: str) -> None:
         self.is_node = value in ("sender", "receiver")
-        self.is_table = value in ("lookup", "species", "shared")
+        self.is_looked_up = value in ("lookup", "species")
+        self.is_table = self.is_looked_up or value == "shared"
 
     def __repr__(self) -> str:
         return f"Index({self.value!r})"

@@ -55,7 +55,7 @@ def check_operands(operands: Operands) -> None:
         if operand.scalar:
             single = all(s.channels == 1 and s.basis is None for s in operand.segments)
             _require(single, "A scalar operand has one channel and no basis", operand)
-        looked_up = operand.index in (Index.LOOKUP, Index.SPECIES)
+        looked_up = operand.index.is_looked_up
         rule = "Only a table that is looked up spans several rows, which are equally wide"
         _require(_is_within(operand.span, 1, math.inf if looked_up else 2), rule, operand)
         _require(operand.offsets[-1] % operand.span == 0, rule, operand)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..._expect import expect
+from ..._expect import expect_below
 from ...kernels import EdgeProduct, Index, Operand, Path, Slot, Term, contract
 from ...kernels.forms import monomial
 from .harmonics import harmonic_forms, harmonics
@@ -85,8 +85,9 @@ def expand_edges(
     _, cutoff, intervals = settings
     lengths, directions = lengths_and_directions(vectors)
     if refuse_longer:
-        expect(
-            lengths < _SLACK * cutoff,
+        expect_below(
+            lengths,
+            _SLACK * cutoff,
             f"Messages fade to zero at the default cutoff of {cutoff:g}, and 'edge_geom' is longer",
             lambda edge: "Give the layer the graph's radius as its 'cutoff'.",
         )
@@ -102,7 +103,7 @@ def lengths_and_directions(vectors: Tensor) -> tuple[Tensor, Tensor]:
         raise ValueError(f"Expected 'edge_geom' of shape [num_edges, 3], got {list(vectors.shape)}")
     vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
     square = contract(_SQUARE, [vectors, None])
-    expect(square < math.inf, "'edge_geom' is NaN or infinite")
+    expect_below(square, math.inf, "'edge_geom' is NaN or infinite")
     # A zero vector gets an inverse length of zero, whose derivatives are zero too.
     inverse = torch.threshold(square, _ZERO_SQUARE, math.inf).rsqrt()
     return square * inverse, vectors * inverse
