@@ -9,6 +9,8 @@ def pytest_configure(config):
     # Triton reads this when it is imported.
     if config.option.markexpr == "triton" or not torch.cuda.is_available():
         os.environ["TRITON_INTERPRET"] = "1"
+    # Tests import e3nn themselves, and its version 0.4.4 loads only with our help.
+    importlib.import_module("pyg_gauge.groups")
 
 
 def pytest_ignore_collect(collection_path, config):

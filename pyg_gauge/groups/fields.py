@@ -6,9 +6,9 @@ from dataclasses import field as attribute
 from typing import Any
 
 import torch
-from e3nn import o3
 from torch import Tensor
 
+from ._e3nn import o3
 from .group import Group, Irrep, Representation
 from .planar import PlanarGroup
 from .spatial import O3

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import torch
-from e3nn import o3
 from torch import Tensor
 
+from ._e3nn import o3
 from .clebsch_gordan import real_coupling
 from .group import Group, Irrep, Representation
 

@@ -1,11 +1,11 @@
 """One layer of ``MoleculeNet``."""
 
 import torch
-from e3nn import o3
 from torch import Tensor
 
 from .. import nn
 from ..groups import FieldType, field_type
+from ..groups._e3nn import o3
 
 _BOND_LENGTH = 1.5  # Å
 

@@ -2,11 +2,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
-from e3nn import o3
 from torch import Tensor
 from torch_geometric.data import Data
 
 from .. import nn
+from ..groups._e3nn import o3
 from ._interaction import Interaction, inner_type, perceptron
 from ._readouts import READOUTS, Atoms
 from .atomistic import AtomisticModel, Exchange

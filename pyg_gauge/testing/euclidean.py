@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from e3nn import o3
 from torch import Tensor
 from torch_geometric.data import Data
 
+from ..groups._e3nn import o3
 from ..groups.spatial import irreps_matrix
 from ._compare import compare, declared, prepare, seeded_float64, to_float64
 

@@ -3,10 +3,10 @@ import math
 from typing import Any
 
 import torch
-from e3nn import o3
 from torch import Tensor
 
 from ...groups import field_type
+from ...groups._e3nn import o3
 from ...groups.spatial import coupling
 from ...kernels import Index, Operand, contract
 from ..base.layout import segments

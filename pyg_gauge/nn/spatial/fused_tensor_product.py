@@ -3,11 +3,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
-from e3nn import o3
 from torch import Tensor
 from torch_geometric.typing import OptTensor, Size
 
 from ..._private import is_traced
+from ...groups._e3nn import o3
 from ...groups.spatial import coupling
 from ...kernels import EdgeProduct, Index, Mixing, Operand, Path, Segment, Slot, Term, contract
 from ...kernels.prepared import state_of

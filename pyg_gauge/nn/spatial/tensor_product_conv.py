@@ -2,11 +2,11 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-from e3nn import o3
 from torch import Tensor
 from torch_geometric.typing import OptTensor, Size
 
 from ...groups import field_type
+from ...groups._e3nn import o3
 from ...groups.spatial import coupling
 from ...kernels import EdgeProduct, Index, Operand, Segment, contract
 from ...kernels.prepared import derive
