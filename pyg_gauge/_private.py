@@ -1,6 +1,7 @@
-"""Every private name of torch, PyG and Numba that we call. ``tests/test_private.py`` pins each.
+"""Every private name of torch, PyG, Numba and Lightning that we call.
 
-The only others are methods that subclasses override, such as ``Module._apply``.
+``tests/test_private.py`` pins each. The only others are methods that subclasses override, such as
+``Module._apply``.
 """
 
 import pickle
@@ -132,6 +133,13 @@ def bare_function(op: Any) -> Callable[..., Any]:
     return op._op
 
 
+# torch: operations
+
+to_copy_op = torch.ops.aten._to_copy  # what ``Tensor.to`` dispatches
+add_to_each = torch._foreach_add_
+multiply_each = torch._foreach_mul_
+
+
 # PyG
 
 
@@ -163,6 +171,14 @@ def transform_name(transform: Any) -> str:
 def collated(dataset: Any) -> Any:
     """The one ``Data`` that holds all of an ``InMemoryDataset``."""
     return dataset._data
+
+
+# Lightning
+
+
+def leave_signals_alone(trainer: Any) -> None:
+    """Keep a trainer from installing its signal handlers, for which it has no option."""
+    trainer._signal_connector.register_signal_handlers = lambda: None
 
 
 # Numba, which takes a while to import

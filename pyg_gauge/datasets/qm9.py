@@ -149,7 +149,7 @@ class QM9(InMemoryDataset):
             smiles.append(row["SMILES"])
             starts.append(len(numbers))
         factors = [HAR2EV if target.unit == "eV" else 1.0 for target in TARGETS]
-        self._data = Data(
+        self.data = whole = Data(
             z=torch.tensor(numbers),
             pos=torch.from_numpy(np.concatenate(coordinates)).view(len(numbers), 3),
             y=torch.from_numpy(np.array(labels) * factors),
@@ -159,7 +159,7 @@ class QM9(InMemoryDataset):
         self.slices = {"z": atoms, "pos": atoms, "y": molecules, "smiles": molecules}
         with atomic_path(Path(self.processed_paths[0])) as path:
             if self.pre_filter is None and self.pre_transform is None:
-                torch.save((self._data.to_dict(), self.slices, Data), path)
+                torch.save((whole.to_dict(), self.slices, Data), path)
             else:
                 kept = filter(
                     self.pre_filter or (lambda _: True), map(self.get, range(len(smiles)))

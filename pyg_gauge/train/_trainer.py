@@ -15,6 +15,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 
 from .._files import atomic_path
+from .._private import leave_signals_alone
 from .._signals import Stopped
 from ._budget import Budget, Progress
 from ._cluster import Cluster
@@ -67,8 +68,8 @@ def make_trainer(cluster: Cluster) -> lightning.Trainer:
             enable_model_summary=False,
         )
     # Lightning's handler of SIGTERM exits with status 0, and talks to the other processes in the
-    # middle of a step. No option turns it off.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    # middle of a step.
+    leave_signals_alone(trainer)
     return trainer
 
 

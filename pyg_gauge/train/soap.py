@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._private import add_to_each, multiply_each
+
 _LONGEST_SIDE = 160  # longer matrices are cut, since a basis costs the cube of its size
 
 
@@ -84,10 +86,10 @@ class Soap(torch.optim.Optimizer):
             torch.bmm(left.bmm(stack), right.mT, out=stack)
 
         if group["weight_decay"]:
-            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+            multiply_each(parameters, 1 - group["lr"] * group["weight_decay"])
         parts = update.index_select(0, self._inverse).split(self._sizes)
         updates = [part.view_as(each) for part, each in zip(parts, parameters, strict=True)]
-        torch._foreach_add_(parameters, updates, alpha=-group["lr"] / (1 - first**steps))
+        add_to_each(parameters, updates, alpha=-group["lr"] / (1 - first**steps))
         if steps == 10 or steps % group["refresh"] == 0:
             self._refresh(state)
         return loss

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..._private import to_copy_op
 from ..cache import source_digest
 from ..cpu.code import Lanes, Value, real_type
 from ..cpu.compiler import Kernel, load_kernel
@@ -34,7 +35,7 @@ _OPS: dict[Any, tuple[str, Callable[..., Any]]] = {
         for name in ("add", "sub", "mul", "div", "neg")
         for op in (getattr(aten, name), getattr(aten, f"{name}_"))
     },
-    **dict.fromkeys([aten.clone, aten._to_copy], ("copy", lambda x: [x])),
+    **dict.fromkeys([aten.clone, to_copy_op], ("copy", lambda x: [x])),
     **dict.fromkeys([aten.copy_, aten.fill_], ("copy", lambda out, x, *_: [x])),
     **dict.fromkeys([aten.zeros, aten.zeros_like, aten.new_zeros], ("copy", lambda *_: [0])),
     aten.zero_: ("copy", lambda *_: [0]),
