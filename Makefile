@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install install-scatter test lint docs demo gpu
+.PHONY: install install-scatter test test-cpus test-old-e3nn test-newest-torch lint docs demo gpu
 
 install: .venv/.installed
 
@@ -17,6 +17,34 @@ install-scatter: install
 # Each process keeps its threads, so idle ones must sleep and not spin.
 test: install
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# The kernels on a processor with AVX2 and nothing wider, and on an emulated aarch64 one.
+# The host is x86-64 Debian. Emulated Python cannot start another, so those tests stay out.
+test-cpus: install build/aarch64/.installed
+	ATEN_CPU_CAPABILITY=avx2 NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma \
+		$(BIN)/pytest tests/kernels
+	build/aarch64/python -m pytest tests/kernels --ignore tests/kernels/test_processes.py
+
+build/aarch64/.installed: tools/install-aarch64
+	PYTHON=$(PYTHON) tools/install-aarch64 $(@D)
+	touch $@
+
+# Beside mace-torch, which pins e3nn 0.4.4.
+test-old-e3nn: build/old-e3nn/.installed
+	build/old-e3nn/bin/pytest tests/test_e3nn_versions.py tests/groups tests/testing \
+		tests/nn/test_fused_tensor_product.py tests/nn/test_tensor_product_conv.py \
+		tests/models/test_format.py tests/models/test_untrusted.py
+
+build/old-e3nn/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -c constraints.txt -e ".[all]" mace-torch e3nn==0.4.4 pytest
+	touch $@
+
+# Each run looks for a newer torch, which is a download of several gigabytes.
+test-newest-torch:
+	$(PYTHON) -m venv build/newest-torch
+	build/newest-torch/bin/pip install --quiet --upgrade torch -e . lightning pytest
+	build/newest-torch/bin/pytest tests/test_private.py tests/kernels
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,9 +1,12 @@
 """The package as users get it, run away from the checkout on the dependencies at hand."""
 
+import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -17,6 +20,29 @@ def run(*command, **options):
 
 def pip(*arguments):
     return run(sys.executable, "-m", "pip", *arguments, "--no-deps", "--no-build-isolation")
+
+
+def package_files(folder):
+    files = (path for path in (folder / "pyg_gauge").rglob("*") if path.is_file())
+    return {path.relative_to(folder) for path in files if path.suffix != ".pyc"}
+
+
+def imported_packages(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (each.name.partition(".")[0] for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_all_that_the_package_imports_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    needs = project["dependencies"] + extras["all"] + extras["scatter"] + extras["cluster"]
+    declared = {re.match(r"[\w-]+", each)[0].replace("-", "_") for each in needs}
+    imported = {name for path in ROOT.glob("pyg_gauge/**/*.py") for name in imported_packages(path)}
+    # Triton comes with torch's builds for CUDA.
+    assert imported - declared - sys.stdlib_module_names == {"triton"}
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
@@ -34,6 +60,7 @@ def test_it_trains_and_predicts(route, tmp_path):
         for step in ("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "Test"):
             run("git", *step, cwd=source)
         pip("install", f"git+{source.as_uri()}", "--target", site)
+    assert package_files(site) == package_files(source)
     shutil.rmtree(source)
 
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}

@@ -21,7 +21,8 @@ class Machine(NamedTuple):
 def host() -> Machine:
     """This processor, or the one that Numba's own environment variables name."""
     name = os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name())
-    features = os.environ.get("NUMBA_CPU_FEATURES", llvm.get_host_cpu_features().flatten())
+    found = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    features = os.environ.get("NUMBA_CPU_FEATURES", found)
     triple, flags = llvm.get_process_triple(), features.split(",")
     if "+avx512vl" in flags:
         return Machine(triple, name, features, 64, 32)
