@@ -46,6 +46,11 @@ def field_coupling():
     return call(layer, *waves(2, 3, DIM), waves(3, layer.num_weights))
 
 
+def symmetric_contraction():
+    layer = nn.SymmetricContraction("3x0e+3x1o+3x2e", "3x0e+3x1o+3x2o", 3, num_species=2)
+    return call(layer, waves(3, 27), torch.tensor([0, 1, 1]))
+
+
 def shipped_model(name):
     fluoromethanol = [[0, 0, 0], [1.4, 0, 0], [-0.5, 1.3, 0], [-0.4, -0.5, 0.9], [-0.4, -0.5, -0.9]]
     pos = torch.tensor([*fluoromethanol, [1.7, 0.5, 0.8]]).double().requires_grad_()
@@ -63,6 +68,7 @@ CASES = {
     ),
     "TensorProductConv": convolution,
     "FieldCoupling": field_coupling,
+    "SymmetricContraction": symmetric_contraction,
     "PseudoscalarReadout": lambda: call(nn.PseudoscalarReadout(IRREPS, 2), waves(3, DIM)),
     "TensorReadout": lambda: call(nn.TensorReadout(IRREPS), waves(3, DIM)),
     **{name: partial(shipped_model, name) for name in ("qm9-U0", "qm9-U0-rdkit", "qm9-mu")},

@@ -285,7 +285,7 @@ BASES = (
     *(torch.nn.Module, torch.autograd.Function, torch.optim.Optimizer, TorchFunctionMode),
     *(MessagePassing, Data, InMemoryDataset, lightning.LightningModule, lightning.Callback),
 )
-OVERRIDDEN = {"_apply", "_process", "_set_jittable_templates"}
+OVERRIDDEN = {"_apply", "_load_from_state_dict", "_process", "_set_jittable_templates"}
 NAMED_TUPLE_API = {"_asdict", "_fields", "_make", "_replace"}
 
 
@@ -370,7 +370,9 @@ def test_the_scan_finds_a_stray(source):
 def test_the_overridden_methods_are_still_called():
     calls = []
     methods = {name: lambda *_, name=name, **__: calls.append(name) for name in OVERRIDDEN}
-    type("Layer", (MessagePassing,), methods)().double()
+    layer = type("Layer", (MessagePassing,), methods)()
+    layer.double()
+    layer.load_state_dict({})
     type("Set", (InMemoryDataset,), methods | {"process": None})()
     assert set(calls) == OVERRIDDEN
 

@@ -10,8 +10,8 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from e3nn import o3
 
+from ._e3nn import o3
 from .clebsch_gordan import real_coupling
 
 _MOST_PRODUCTS = 1 << 21

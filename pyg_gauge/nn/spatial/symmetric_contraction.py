@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from e3nn import o3
 from torch import Tensor
 
 from ...groups import FieldType, field_type
+from ...groups._e3nn import o3
 from ...groups.symmetric_powers import Monomials, monomials, polynomial_basis
 from ...kernels import EdgeProduct, Index, Operand, Path, Segment, Slot, Term, contract
 from ...kernels.forms import monomial
