@@ -7,6 +7,7 @@ from .icosahedral import IcoClassifier, IcoUNet
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
 from .potentials.base import Potential
+from .potentials.nequip import NequIP
 from .saved import load_model, load_pretrained, save_model
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "MeshClassifier",
     "MeshUNet",
     "MoleculeNet",
+    "NequIP",
     "Potential",
     "load_model",
     "load_pretrained",

@@ -11,11 +11,14 @@ from .._files import write_atomically
 from .icosahedral import IcoClassifier, IcoUNet
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
+from .potentials.files import read_potential
+from .potentials.nequip import NequIP
 
 FORMAT_VERSION = 1
 # Loading builds one of these and nothing else, so a model's author runs no code of theirs.
 ARCHITECTURES: dict[str, Any] = {
-    cls.__name__: cls for cls in (MoleculeNet, IcoClassifier, IcoUNet, MeshClassifier, MeshUNet)
+    cls.__name__: cls
+    for cls in (MoleculeNet, IcoClassifier, IcoUNet, MeshClassifier, MeshUNet, NequIP)
 }
 _PRETRAINED = Path(__file__).parent / "pretrained"
 _DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}
@@ -64,15 +67,20 @@ def save_model(model: Any, folder: str | Path, info: dict[str, Any] | None = Non
             path.unlink()
 
 
-def load_model(folder: str | Path) -> Any:
-    """Read a model that :func:`save_model` wrote, on the CPU and in evaluation mode.
+def load_model(folder: str | Path, head: str | None = None) -> Any:
+    """Read a model, on the CPU and in evaluation mode. No code from its files is run.
 
-    If there is no such folder, it may be the name of a model that ships inside the package.
+    Args:
+        folder: One that :func:`save_model` wrote, a file of SevenNet, Nequix, NequIP or MACE, or
+            the name of a model that ships inside the package.
+        head: The head or fidelity, for such a file that has several.
     """
     import safetensors.torch
 
     if _is_shipped(folder):
         folder = _PRETRAINED / folder
+    if Path(folder).is_file() and Path(folder).suffix != ".json":
+        return read_potential(Path(folder), head).eval()
     path = Path(folder) if Path(folder).is_file() else Path(folder) / "model.json"
     if not path.exists():
         raise FileNotFoundError(f"There is no saved model in {folder}: model.json is missing")
@@ -89,6 +97,8 @@ def load_model(folder: str | Path) -> Any:
         weights, model.info = path.with_name(description["weights"]), description["info"]
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} does not describe a model: {error!r}") from error
+    if head is not None and head != model.info.get("head"):
+        raise ValueError(f"The model in {folder} has no head {head!r} to choose")
     content = weights.read_bytes()
     if _weights_name(content) != weights.name:
         raise ValueError(f"{weights} is damaged: its checksum differs from its name")

@@ -53,6 +53,10 @@ class Potential(AtomisticModel):
         """
         raise NotImplementedError
 
+    def refine_tables(self) -> float:
+        """Give the splines as many intervals as the radial functions need. Returns their error."""
+        raise NotImplementedError
+
     def forward(self, data: Data) -> Tensor:
         """Return the float64 energy of each graph of a ``Data`` or ``Batch``."""
         energies = self.atom_energies(data.z.long(), *self.edges(data))

@@ -1,0 +1,38 @@
+"""Telling which package wrote a file, by its content."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .base import Potential
+from .sevennet_file import is_sevennet, read_sevennet
+from .torch_file import load_torch_file
+
+_FOREIGN = "it is no model of SevenNet, Nequix, NequIP or MACE, and no model.json"
+
+
+def read_potential(path: Path, head: str | None = None) -> Potential:
+    """The potential in another package's file, in float32."""
+    try:
+        # Layers draw weights that are then replaced, which must not move the caller's seed.
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            model = _read(path, head)
+            model.refine_tables()
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}: {error}") from error
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError) as error:
+        reason = repr(error).partition("\\n")[0]
+        raise ValueError(f"Cannot read {path}: its content is not as expected, {reason}") from error
+    model.info["dataset"] = path.name
+    return model
+
+
+def _read(path: Path, head: str | None) -> Any:
+    if not zipfile.is_zipfile(path):
+        raise ValueError(f"it is cut short, or {_FOREIGN}")
+    saved = load_torch_file(path)
+    if is_sevennet(saved):
+        return read_sevennet(saved, head)
+    raise ValueError(_FOREIGN)
