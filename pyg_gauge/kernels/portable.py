@@ -209,3 +209,7 @@ def hand_back(
     """The transpose of :func:`hand_on`."""
     won = values.index_select(-2, edge_index[1]).where(_winners(x, best, edge_index, shuffle), 0)
     return x.new_zeros(x.shape).index_add_(-2, edge_index[0], _shuffled(won, shuffle, back=True))
+
+
+def multiply(left: Tensor, right: Tensor, out: Tensor, keep: float) -> None:
+    out.baddbmm_(left, right, beta=keep)

@@ -6,6 +6,7 @@ from torch import Tensor
 from .. import nn
 from ..groups import FieldType, field_type
 from ..groups._e3nn import o3
+from ..nn.base.dense import Dense
 
 _BOND_LENGTH = 1.5  # Å
 
@@ -16,9 +17,7 @@ def inner_type(irreps: o3.Irreps) -> FieldType:
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> torch.nn.Sequential:
-    return torch.nn.Sequential(
-        torch.nn.Linear(inputs, hidden), torch.nn.SiLU(), torch.nn.Linear(hidden, outputs)
-    )
+    return torch.nn.Sequential(Dense(inputs, hidden), torch.nn.SiLU(), Dense(hidden, outputs))
 
 
 class Interaction(torch.nn.Module):

@@ -132,7 +132,7 @@ class MoleculeNet(AtomisticModel):
     def _features(
         self, z: Tensor, edge_index: Tensor, vectors: Tensor, exchange: Exchange | None = None
     ) -> Tensor:
-        x = self.embedding(self.species[z])
+        x = self.embedding.weight.index_select(0, self.species.index_select(0, z))
         vectors = vectors.to(torch.promote_types(x.dtype, torch.float32))
         terms = self.layers[0].conv.edge_basis(vectors)  # type: ignore[operator, union-attr]
         for depth, layer in enumerate(self.layers):

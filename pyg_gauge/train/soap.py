@@ -1,15 +1,59 @@
 """Adam in the eigenbasis of each weight matrix's gradients."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._private import add_to_each, multiply_each
+from ..kernels import Replay
+from ..kernels.matrices import multiply
 
 _LONGEST_SIDE = 160  # longer matrices are cut, since a basis costs the cube of its size
+
+
+class _Layout(NamedTuple):
+    """All parameters as one vector, in which matrices of one shape follow each other."""
+
+    order: Tensor
+    inverse: Tensor
+    shapes: list[torch.Size]
+
+    def stacks(self, flat: Tensor) -> list[Tensor]:
+        """Views of such a vector, one for each shape."""
+        sizes = [shape.numel() for shape in self.shapes]
+        parts = flat.split([*sizes, len(flat) - sum(sizes)])
+        return [part.view(shape) for part, shape in zip(parts, self.shapes, strict=False)]
+
+
+class _Direction(torch.nn.Module):
+    """From a gradient to the direction of a step. It updates the optimizer's state in place."""
+
+    def __init__(self, layout: _Layout, state: dict[str, Any]) -> None:
+        super().__init__()
+        self.layout, self.mean, self.square = layout, state["mean"], state["square"]
+        self.bases, self.covariances = state["bases"], state["covariances"]
+
+    def forward(
+        self, gradient: Tensor, debiasing: Tensor, first: float, second: float, max_norm: float
+    ) -> Tensor:
+        gradient = gradient.index_select(0, self.layout.order)
+        gradient /= (gradient.norm() / max_norm).clamp(min=1)
+        for stack, (rows, columns), (left, right) in zip(
+            self.layout.stacks(gradient), self.covariances, self.bases, strict=True
+        ):
+            multiply(stack, stack.mT, out=rows, keep=second)
+            multiply(stack.mT, stack, out=columns, keep=second)
+            multiply(multiply(left.mT, stack), right, out=stack)
+        self.mean.lerp_(gradient, 1 - first)
+        self.square.lerp_(gradient.square_(), 1 - second)
+        update = self.mean * (self.square * debiasing + 1e-20).rsqrt_()
+        for stack, (left, right) in zip(self.layout.stacks(update), self.bases, strict=True):
+            multiply(multiply(left, stack), right.mT, out=stack)
+        return update.index_select(0, self.layout.inverse)
 
 
 class Soap(torch.optim.Optimizer):
@@ -45,21 +89,14 @@ class Soap(torch.optim.Optimizer):
         by_shape = defaultdict(list)
         for matrix in _matrices(model, places):
             matrix = matrix if len(matrix) >= matrix.size(1) else matrix.T
-            for part in matrix.tensor_split(-(-len(matrix) // _LONGEST_SIDE)):
+            for part in matrix.tensor_split(math.ceil(len(matrix) / _LONGEST_SIDE)):
                 by_shape[part.shape].append(part)
         stacks = [torch.stack(parts) for parts in by_shape.values()]
-        self._shapes = [stack.shape for stack in stacks]
         order = torch.cat([everything[:0], *(stack.flatten() for stack in stacks)])
         order = torch.cat([order, everything[~torch.isin(everything, order)]])
-        self._order, self._inverse = (
-            index.to(parameters[0].device) for index in (order, order.argsort())
-        )
-
-    def _stacks(self, flat: Tensor) -> list[Tensor]:
-        """Views of a flat tensor in our order, one for each shape."""
-        sizes = [shape.numel() for shape in self._shapes]
-        parts = flat.split([*sizes, len(flat) - sum(sizes)])
-        return [part.view(shape) for part, shape in zip(parts, self._shapes, strict=False)]
+        order = order.to(parameters[0].device)
+        self._layout = _Layout(order, order.argsort(), [stack.shape for stack in stacks])
+        self._direction: Any = None
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -68,26 +105,17 @@ class Soap(torch.optim.Optimizer):
         (group,) = self.param_groups
         parameters, (first, second) = group["params"], group["betas"]
         pieces = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-        gradient = torch.cat([piece.reshape(-1) for piece in pieces]).index_select(0, self._order)
-        gradient /= (gradient.norm() / group["max_norm"]).clamp(min=1)
+        gradient = torch.cat([piece.reshape(-1) for piece in pieces])
         state = self.state[parameters[0]] or self._start(self.state[parameters[0]], gradient)
         steps = state["steps"] = state["steps"] + 1
-
-        stacks = self._stacks(gradient)
-        for stack, (rows, columns) in zip(stacks, state["covariances"], strict=True):
-            rows.baddbmm_(stack, stack.mT, beta=second)
-            columns.baddbmm_(stack.mT, stack, beta=second)
-        for stack, (left, right) in zip(stacks, state["bases"], strict=True):
-            torch.bmm(left.mT.bmm(stack), right, out=stack)
-        state["mean"].lerp_(gradient, 1 - first)
-        state["square"].lerp_(gradient.square_(), 1 - second)
-        update = state["mean"] * (state["square"] / (1 - second**steps) + 1e-20).rsqrt_()
-        for stack, (left, right) in zip(self._stacks(update), state["bases"], strict=True):
-            torch.bmm(left.bmm(stack), right.mT, out=stack)
+        if self._direction is None or self._direction.module.mean is not state["mean"]:
+            self._direction = Replay(_Direction(self._layout, state))
+        debiasing = gradient.new_full((), 1 / (1 - second**steps))
+        update = self._direction(gradient, debiasing, first, second, float(group["max_norm"]))
 
         if group["weight_decay"]:
             multiply_each(parameters, 1 - group["lr"] * group["weight_decay"])
-        parts = update.index_select(0, self._inverse).split(self._sizes)
+        parts = update.split(self._sizes)
         updates = [part.view_as(each) for part, each in zip(parts, parameters, strict=True)]
         add_to_each(parameters, updates, alpha=-group["lr"] / (1 - first**steps))
         if steps == 10 or steps % group["refresh"] == 0:
@@ -97,7 +125,7 @@ class Soap(torch.optim.Optimizer):
     def _start(self, state: dict[str, Any], gradient: Tensor) -> dict[str, Any]:
         bases = [
             [torch.eye(side).to(gradient).repeat(count, 1, 1) for side in sides]
-            for count, *sides in self._shapes
+            for count, *sides in self._layout.shapes
         ]
         state.update(
             steps=0,
@@ -112,7 +140,7 @@ class Soap(torch.optim.Optimizer):
         """Find the eigenvectors anew, and carry both moments over to them."""
         if not state["square"].isfinite().all():
             raise FloatingPointError("Training diverged: a gradient is NaN or infinite")
-        moments = self._stacks(state["mean"]), self._stacks(state["square"])
+        moments = self._layout.stacks(state["mean"]), self._layout.stacks(state["square"])
         for mean, square, bases, pair in zip(
             *moments, state["bases"], state["covariances"], strict=True
         ):
@@ -120,7 +148,8 @@ class Soap(torch.optim.Optimizer):
             left, right = (old.mT @ new for old, new in zip(bases, fresh, strict=True))
             mean.copy_(left.mT @ mean @ right)
             square.copy_(left.square().mT @ square @ right.square())
-            bases[:] = fresh
+            for basis, new in zip(bases, fresh, strict=True):
+                basis.copy_(new)
 
 
 def _eigenvectors(covariance: Tensor) -> Tensor:

@@ -25,6 +25,7 @@ from pyg_gauge.kernels import (
     use_backend,
 )
 from pyg_gauge.kernels.forms import monomial
+from pyg_gauge.kernels.matrices import multiply
 
 every_form = pytest.mark.parametrize("builder", BUILDERS)
 
@@ -203,3 +204,15 @@ def test_neighbors_that_share_a_cache_line_and_high_degrees():
     case = random_case(random_mixed_product, 0, senders=5000, receivers=5000, edges=20_000)
     case.edge_index[:, :300] = 1024 * torch.randint(4, (2, 300))
     assert_close(case.partials([0, 1, 4]), [expected_partials(case)[i] for i in (0, 1, 4)])
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1, 1), (3, 13, 7, 33), (2, 150, 300, 70), (2, 3, 0, 4)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_stacks_of_matrices_multiply_as_in_torch(sizes, transposed, float64):
+    count, rows, depth, columns = sizes
+    left, right = torch.randn(count, rows, depth), torch.randn(count, depth, columns)
+    if transposed:
+        left, right = left.mT.contiguous().mT, right.mT.contiguous().mT
+    old = torch.randn(count, rows, columns)
+    assert_close(multiply(left, right, torch.full_like(old, torch.nan)), left @ right)
+    assert_close(multiply(left, right, old.clone(), keep=0.9), 0.9 * old + left @ right)

@@ -8,7 +8,7 @@ from ..forms import Mixing, Slot, block_offsets
 from .code import Code, Pointer, Value
 from .frame import Frame, Rows
 from .machine import host, lanes, padded, parts_needed, round_up
-from .staging import Staging
+from .staging import Staging, copy_transposed
 
 TILE = 48
 
@@ -192,7 +192,7 @@ class DenseStage:
 
 
 class _Layout(NamedTuple):
-    """A matrix that is copied into dense rows."""
+    """A matrix that is copied into dense rows. One of the source's two strides is 1."""
 
     rows: int
     columns: int
@@ -205,13 +205,17 @@ def _copy_matrix(
     code: Code, layout: _Layout, target: Pointer, source: Pointer, scale: float
 ) -> None:
     def copy(code: Code, target: Pointer, source: Pointer, scale: Value) -> None:
-        with code.loop(0, layout.rows) as row:
-            target, source = target + row * layout.target_row, source + row * layout.source_row
-            if layout.source_column == 1:
-                with code.over_channels(layout.columns) as step:
-                    step.write(target, step.read(source) * scale.splat(step.count))
-            else:
-                with code.loop(0, layout.columns) as column:
-                    (target + column).store((source + column * layout.source_column).load() * scale)
+        with code.loop(0, layout.rows) as row, code.over_channels(layout.columns) as step:
+            values = step.read(source + row * layout.source_row) * scale.splat(step.count)
+            step.write(target + row * layout.target_row, values)
 
-    code.call(layout, copy, target, source, code.constant(float(scale)))
+    def transpose(code: Code, target: Pointer, source: Pointer, scale: Value, *sizes: Value) -> None:
+        rows, columns, target_row, source_row = sizes
+        copy_transposed(code, Rows(target, target_row), Rows(source, source_row), rows, columns, scale)
+
+    arguments = target, source, code.constant(float(scale))
+    if layout.source_column == 1:
+        code.call(layout, copy, *arguments)
+    else:
+        sizes = layout.rows, layout.columns, layout.target_row, layout.source_column
+        code.call("transpose", transpose, *arguments, *map(code.integer, sizes))

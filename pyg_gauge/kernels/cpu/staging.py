@@ -9,7 +9,8 @@ from functools import partial
 
 from ..forms import Operand, Segment, Slot
 from ..forms.calculus import total
-from .code import Code, Pointer, Value
+from .code import Code, Lanes, Pointer, Value
+from .frame import Rows
 from .machine import CACHE_LINE, padded, round_up
 
 
@@ -83,6 +84,20 @@ def _move_segment(
             vectors = (v for v in _interleave(list(vectors), count))
         for (target, mask), vector in zip(targets, vectors, strict=True):
             target.store(vector, mask)
+
+
+def copy_transposed(
+    code: Code, target: Rows, source: Rows, rows: Value, columns: Value, scale: Value | None = None
+) -> None:
+    """Fill ``rows`` x ``columns`` of the target from the transpose, a square of vectors at a time."""
+    side = code.vector
+    with code.loop(0, rows, side) as row, code.loop(0, columns, side) as column:
+        along_rows, along_columns = Lanes(code, rows, side, row), Lanes(code, columns, side, column)
+        lines = [along_rows.read(source((column + n).minimum(columns - 1))) for n in range(side)]
+        # Backwards, since those past the end all land on the last row.
+        for n, line in reversed(list(enumerate(_separate(lines, side)))):
+            line = line if scale is None else line * scale.splat(side)
+            along_columns.write(target((row + n).minimum(rows - 1)), line)
 
 
 def _blend(vectors: list[Value], sources: list[int]) -> Value:

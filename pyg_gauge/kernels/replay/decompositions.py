@@ -28,6 +28,8 @@ def _cat(tensors: Sequence[Tensor], dim: int = 0) -> Any:
 
 
 def _pad(x: Tensor, widths: Sequence[int], value: float = 0) -> Any:
+    if len(widths) == 2 and max(widths) <= 0:  # the gradient of a padding
+        return x.narrow(-1, -widths[0], x.size(-1) + sum(widths)).clone()
     if len(widths) != 2 or min(widths) < 0:
         return NotImplemented
     out = x.new_empty(*x.shape[:-1], x.size(-1) + sum(widths))

@@ -91,9 +91,12 @@ def share_memory(
 ) -> list[list[Buffer]]:
     """Groups of buffers that are never alive together. Those that are ``private`` are left out."""
     moments: list[set[Buffer]] = []
+    overwritable: dict[int, tuple[Buffer, ...]] = {}
     for phase in phases:
         moments.append({view.buffer for view in phase.inputs})
-        moments += [step.touched() for step in phase.steps]
+        for step in phase.steps:
+            overwritable[len(moments)] = step.in_place
+            moments.append(step.touched())
         moments.append({view.buffer for view in find(View, phase.outputs)})
     last_use = {buffer: n for n, moment in enumerate(moments) for buffer in moment}
     groups: list[list[Buffer]] = []
@@ -102,12 +105,18 @@ def share_memory(
     idle: dict[int, list[list[Buffer]]] = defaultdict(list)
     for n, moment in enumerate(moments):
         alive = sorted(moment.difference(private), key=lambda buffer: buffer.number)
-        for buffer in (each for each in alive if each not in group_of):
-            if not (free := idle[sizes[buffer.number].bit_length()]):
-                groups.append([])
-                free.append(groups[-1])
-            group_of[buffer] = free.pop()
+        dying = [each for each in alive if last_use[each] == n]
+        for buffer in [each for each in alive if each not in group_of]:
+            size = sizes[buffer.number]
+            donors = [b for b in overwritable.get(n, ()) if b in dying and b in group_of]
+            if donor := next((each for each in donors if sizes[each.number] == size), None):
+                dying.remove(donor)
+                group_of[buffer] = group_of[donor]
+            elif free := idle[size.bit_length()]:
+                group_of[buffer] = free.pop()
+            else:
+                groups.append(group_of.setdefault(buffer, []))
             group_of[buffer].append(buffer)
-        for buffer in (each for each in alive if last_use[each] == n):
+        for buffer in dying:
             idle[sizes[buffer.number].bit_length()].append(group_of[buffer])
     return groups

@@ -70,7 +70,9 @@ def as_kernel(step: Step) -> Step | None:
     work = _WORK_PER_ELEMENT * _product(rows, columns) if _product(rows, columns) else 0
     kernel = _kernel(name, out.dtype.itemsize, *kinds)
     call = Call(kernel, Header(rows, work, CHUNK_WORK), (), sources, [target], [columns])
-    return Step(None, (call,), (), (), (target,))
+    alike = {view.buffer for view in views if view[1:] == out[1:]}
+    in_place = alike - {view.buffer for view in views if view[1:] != out[1:]}
+    return Step(None, (call,), (), (), (target,), tuple(sorted(in_place, key=lambda b: b.number)))
 
 
 def _product(first: Any, second: Any) -> Any:

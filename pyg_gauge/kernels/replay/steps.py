@@ -52,6 +52,7 @@ class Step(NamedTuple):
     options: tuple[tuple[str, Any], ...]
     results: tuple[Any, ...]  # fresh views, and values that a replay must find again
     written: tuple[View, ...]  # all that it writes to, fresh or not
+    in_place: tuple[Buffer, ...] = ()  # inputs whose memory its one result may take over
 
     def touched(self) -> set[Buffer]:
         return {view.buffer for view in find(View, self)}

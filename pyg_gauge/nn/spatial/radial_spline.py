@@ -3,7 +3,9 @@ import math
 import torch
 from torch import Tensor
 
+from ...kernels import contract
 from ..base.constant import Constant
+from ..base.dense import matrix_form
 from .products import SPLINE_SPAN
 
 
@@ -50,6 +52,7 @@ class RadialSpline(torch.nn.Module):
         self.envelope = Constant(envelope)
         self.hidden_weight = torch.nn.Parameter(torch.empty(features, hidden))
         self.weight = torch.nn.Parameter(torch.empty(hidden, channels))
+        self._form = matrix_form(hidden, channels)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -59,4 +62,4 @@ class RadialSpline(torch.nn.Module):
     def forward(self) -> Tensor:
         """The coefficients, ``[intervals + 3, channels]``."""
         hidden = torch.nn.functional.silu(self.features.value @ self.hidden_weight)
-        return (hidden * self.envelope.value) @ self.weight
+        return contract(self._form, [hidden * self.envelope.value, None, self.weight.flatten()])
