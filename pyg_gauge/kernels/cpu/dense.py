@@ -209,9 +209,13 @@ def _copy_matrix(
             values = step.read(source + row * layout.source_row) * scale.splat(step.count)
             step.write(target + row * layout.target_row, values)
 
-    def transpose(code: Code, target: Pointer, source: Pointer, scale: Value, *sizes: Value) -> None:
+    def transpose(
+        code: Code, target: Pointer, source: Pointer, scale: Value, *sizes: Value
+    ) -> None:
         rows, columns, target_row, source_row = sizes
-        copy_transposed(code, Rows(target, target_row), Rows(source, source_row), rows, columns, scale)
+        copy_transposed(
+            code, Rows(target, target_row), Rows(source, source_row), rows, columns, scale
+        )
 
     arguments = target, source, code.constant(float(scale))
     if layout.source_column == 1:

@@ -89,7 +89,7 @@ def _move_segment(
 def copy_transposed(
     code: Code, target: Rows, source: Rows, rows: Value, columns: Value, scale: Value | None = None
 ) -> None:
-    """Fill ``rows`` x ``columns`` of the target from the transpose, a square of vectors at a time."""
+    """Fill ``rows`` x ``columns`` of the target from the transpose, a square at a time."""
     side = code.vector
     with code.loop(0, rows, side) as row, code.loop(0, columns, side) as column:
         along_rows, along_columns = Lanes(code, rows, side, row), Lanes(code, columns, side, column)
