@@ -60,3 +60,11 @@ gpu:
 
 demo: install
 	$(BIN)/python examples/qm9_demo.py
+
+# LAMMPS comes from conda-forge, for the same Python as the tests, whose packages it borrows.
+.PHONY: test-lammps
+test-lammps: install
+	test -x build/lammps/bin/lmp || micromamba create -y -q -p $(CURDIR)/build/lammps -c conda-forge \
+		python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
+		'lammps>=2025.07.22=cpu_*mpi_openmpi*'
+	$(BIN)/pytest -m lammps tests/simulation/test_lammps.py

@@ -12,6 +12,7 @@ __all__ = [
     "models",
     "nn",
     "plot",
+    "simulation",
     "testing",
     "train",
     "transforms",

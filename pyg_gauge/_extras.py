@@ -7,8 +7,8 @@ def require(*modules: str, extra: str = "all") -> None:
     """Say what to install if one of ``modules`` is missing."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            # The other extras compile against the torch that is installed.
-            flags = "" if extra == "all" else "--no-build-isolation "
+            # These extras compile against the torch that is installed.
+            flags = "--no-build-isolation " if extra in ("scatter", "cluster") else ""
             raise ModuleNotFoundError(
                 f"This feature needs {module}. Install pyg-gauge with its '{extra}' extra: "
                 f'pip install {flags}".[{extra}]" in its checkout.',

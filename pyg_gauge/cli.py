@@ -11,6 +11,10 @@ from typing import Any
 from . import __version__
 from ._signals import Stopped, stop_on_signals
 
+_MODEL = "a run folder, a pretrained potential's file"
+_HEAD: Any = {"metavar": "NAME", "help": "the head or fidelity, if the model's file has several"}
+_DEVICE: Any = {"default": "cpu", "help": "such as cuda or cuda:1 (default: cpu)"}
+
 
 def _positive(text: str) -> float:
     if not 0 < float(text) < math.inf:
@@ -63,15 +67,35 @@ def _parser() -> argparse.ArgumentParser:
     meshes.add_argument("folder", type=Path, metavar="DIR", help="OBJ, OFF, PLY or STL files")
     meshes.set_defaults(command=_train_meshes)
 
-    predict = commands.add_parser("predict", help="write predictions as CSV")
-    predict.add_argument(
-        "--model", metavar="RUN", help="or a shipped one: qm9-U0 (default), qm9-mu"
-    )
-    predict.add_argument(
-        "inputs", nargs="+", metavar="INPUT", help="a SMILES string, or a molecule or mesh file"
-    )
-    predict.add_argument("--device", default="cpu", help="such as cuda or cuda:1 (default: cpu)")
+    predict = commands.add_parser("predict", help="write predictions as CSV or extended XYZ")
+    option = predict.add_argument
+    option("--model", metavar="MODEL", help=f"{_MODEL}, qm9-U0 (default) or qm9-mu")
+    option("inputs", nargs="+", metavar="INPUT", help="a SMILES string, or a molecule or mesh file")
+    option("--output", type=Path, metavar="FILE", help=".csv or .xyz (default: print CSV)")
+    option("--head", **_HEAD)
+    option("--device", **_DEVICE)
     predict.set_defaults(command=_predict)
+
+    potential = argparse.ArgumentParser(add_help=False)
+    option = potential.add_argument
+    option("--model", required=True, metavar="MODEL", help=_MODEL)
+    option("--head", **_HEAD)
+    option("--device", **_DEVICE)
+    option("--dtype", choices=["float32", "float64"], help="default: the model's own")
+    relax = commands.add_parser("relax", parents=[potential], help="optimise positions and cells")
+    option = relax.add_argument
+    option("inputs", nargs="+", metavar="INPUT", help="a file of structures, or a SMILES string")
+    option("--output", type=Path, required=True, metavar="FILE", help="extended XYZ")
+    option("--fmax", type=_positive, default=0.01, metavar="F", help="in eV/Å (default: 0.01)")
+    option("--steps", type=_count, default=500, metavar="S", help="for each (default: 500)")
+    option("--fixed-cell", action="store_true", help="move only the atoms")
+    relax.set_defaults(command=_relax)
+    lammps = commands.add_parser("lammps", parents=[potential], help="run a LAMMPS script")
+    lammps.add_argument("script", type=Path, help="with 'pair_style mliap unified EXISTS 0'")
+    lammps.add_argument(
+        "switches", nargs=argparse.REMAINDER, help="for LAMMPS, such as -var T 300 -log none"
+    )
+    lammps.set_defaults(command=_lammps)
     return parser
 
 
@@ -172,19 +196,29 @@ def _train_meshes(options: argparse.Namespace) -> int:
 
 
 def _predict(options: argparse.Namespace) -> int:
-    from .kernels import usable_device
-    from .models.saved import load_for_generated, load_model, load_pretrained
-    from .models.tables import write_predictions
+    from .commands import predict
 
-    device = usable_device(options.device)
-    if options.model is None:
-        model, twin = load_pretrained(), load_pretrained("qm9-U0-rdkit")
-    else:
-        model, twin = load_model(options.model), load_for_generated(options.model)
-    failures = write_predictions(
-        model.to(device), options.inputs, sys.stdout, twin and twin.to(device)
-    )
-    return int(failures > 0)
+    model = options.model, options.head, options.device
+    return int(predict.run(*model, options.inputs, options.output) > 0)
+
+
+def _loading(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("head", "device", "dtype")}
+
+
+def _relax(options: argparse.Namespace) -> int:
+    from .commands import relax
+
+    settings = {name: getattr(options, name) for name in ("fmax", "steps", "fixed_cell")}
+    files = options.model, options.inputs, options.output
+    return int(relax.run(*files, _loading(options), **settings) > 0)
+
+
+def _lammps(options: argparse.Namespace) -> int:
+    from .simulation.lammps import run_script
+
+    run_script(options.script, options.switches, options.model, **_loading(options))
+    return 0
 
 
 def _run(options: argparse.Namespace) -> int:

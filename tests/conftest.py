@@ -27,6 +27,8 @@ def pytest_runtest_setup(item):
     optional = item.get_closest_marker("scatter") and item.config.option.markexpr != "scatter"
     if optional and not all(map(importlib.util.find_spec, ("torch_scatter", "torch_cluster"))):
         pytest.skip("needs make install-scatter")
+    if item.get_closest_marker("lammps") and item.config.option.markexpr != "lammps":
+        pytest.skip("runs with make test-lammps")
 
 
 @pytest.fixture(autouse=True)

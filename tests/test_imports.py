@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "pyg_gauge"
 LEVELS = [
     *("__init__", "_extras", "_files", "_signals", "_private", "_expect", "elements"),
     *("groups", "kernels", "geometry", "nn", "transforms", "readers", "datasets"),
-    *("models", "plot", "train", "testing", "cli"),
+    *("models", "simulation", "plot", "train", "testing", "commands", "cli"),
 ]
 EXTRAS = "ase", "lightning", "matplotlib", "qm9pack", "rdkit", "trimesh", "xarray"
 

@@ -1,6 +1,6 @@
 """Predictions for users' molecules."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +9,7 @@ from torch_geometric.data import Batch, Data
 from ..datasets import Record, read_molecules
 from ..readers.conformers import GENERATED, HYDROGENS_ADDED
 
+_Evaluate = Callable[[Any, list[Data]], list[Any]]
 _ATOMS_IN_A_BATCH = 2000
 _MEASURED_ON = {
     "given": "with DFT geometries",
@@ -24,22 +25,36 @@ class Prediction(NamedTuple):
     mean_error: float | None = None  # as measured on input of its kind
 
 
-def predict(model: Any, sources: Iterable[str], for_generated: Any = None) -> Iterator[Prediction]:
+@torch.no_grad()
+def outputs(model: Any, molecules: list[Data]) -> list[Any]:
+    """The model's output for each molecule, from one batch."""
+    if len({"cell" in data for data in molecules}) > 1:
+        raise ValueError("Periodic and open structures cannot share a batch")
+    graphs = Batch.from_data_list(molecules) if len(molecules) > 1 else molecules[0]
+    values = model(model.prepare(graphs).to(next(model.parameters()).device))
+    if not values.isfinite().all():
+        raise ValueError("The model's output overflowed: this is nothing like its training data")
+    return values.tolist()
+
+
+def predict(
+    model: Any, sources: Iterable[str], for_generated: Any = None, evaluate: _Evaluate = outputs
+) -> Iterator[Prediction]:
     """One prediction for each molecule of the files or SMILES, in order.
 
     Where there is no value, the record's ``error`` says why. The model ``for_generated``, if there
-    is one, takes the molecules whose geometry RDKit has built or completed.
+    is one, takes the molecules whose geometry RDKit has built or completed. ``evaluate``
+    gives a model's values for a list of molecules.
     """
-    # A model that learned from dimers or radicals must take them too.
-    strict = getattr(model, "info", {}).get("strict", True)
     for source in sources:
-        records = _with_errors(source, strict)
+        records = records_of(model, source)
         while chunk := list(_next_batch(records)):
             groups: dict[Any, list[Record]] = {model: [], for_generated or model: []}
             for record in chunk:
                 is_built = for_generated is not None and _geometry(record) != "given"
                 groups[for_generated if is_built else model].append(record)
-            found = [p for net, part in groups.items() for p in _predict_chunk(net, source, part)]
+            parts = (_predict_chunk(net, source, part, evaluate) for net, part in groups.items())
+            found = [prediction for part in parts for prediction in part]
             yield from sorted(found, key=lambda prediction: prediction.record.position)
 
 
@@ -50,9 +65,10 @@ def _geometry(record: Record) -> str:
     return "hydrogens" if HYDROGENS_ADDED in record.notes else "given"
 
 
-def _with_errors(source: str, strict: bool) -> Iterator[Record]:
+def records_of(model: Any, source: str) -> Iterator[Record]:
     """What stops the reading of a file becomes its last record."""
-    position = 0
+    # A model that learned from dimers or radicals must take them too.
+    strict, position = getattr(model, "info", {}).get("strict", True), 0
     try:
         for record in read_molecules(source, strict):
             position = record.position
@@ -68,27 +84,17 @@ def _next_batch(records: Iterator[Record]) -> Iterator[Record]:
         yield record
 
 
-@torch.no_grad()
-def _predict_chunk(model: Any, source: str, records: list[Record]) -> list[Prediction]:
+def _predict_chunk(
+    model: Any, source: str, records: list[Record], evaluate: _Evaluate
+) -> list[Prediction]:
     """All at once if the model takes them so, and otherwise each alone."""
     molecules = [record.data for record in records if record.data is not None]
     try:
-        if len({"cell" in data for data in molecules}) > 1:
-            raise ValueError("Periodic and open structures cannot share a batch")
-        graphs = (
-            Batch.from_data_list(molecules) if len(molecules) > 1 else next(iter(molecules), None)
-        )
-        device = next(model.parameters()).device
-        outputs = model(model.prepare(graphs).to(device)) if molecules else torch.zeros(0)
-        if not outputs.isfinite().all():
-            raise ValueError(
-                "The model's output overflowed: this is nothing like its training data"
-            )
-        values = iter(outputs.tolist())
-    except ValueError as error:
+        values = iter(evaluate(model, molecules) if molecules else ())
+    except (ValueError, OverflowError) as error:
         if len(records) == 1:
             return [Prediction(source, records[0]._replace(error=str(error)), None)]
-        return [each for record in records for each in _predict_chunk(model, source, [record])]
+        return [_predict_chunk(model, source, [record], evaluate)[0] for record in records]
     return [
         Prediction(source, record, None)
         if record.data is None

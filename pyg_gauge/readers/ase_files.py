@@ -9,6 +9,7 @@ import numpy as np
 from torch_geometric.data import Data
 
 from ..elements import guess_element, symbol
+from . import constraints
 from .structures import GUESSED, PARTIAL, Entries, Structure
 from .text import open_text
 
@@ -29,12 +30,12 @@ def labelled(atoms: Any, *notes: str) -> Structure:
     if {"numbers", "positions", "cell"} & set(compare_atoms(computed, atoms, tol=1e-8)):
         stale = ValueError("Its calculator holds the results of other atoms. Give each its own.")
         results = dict.fromkeys(results.keys() - labels.keys(), stale)
-    labels |= results
+    labels |= results | (fixed := constraints.as_labels(atoms))
     for nested in ("key_value_pairs", "data"):  # of a database row
         if isinstance(labels.get(nested), dict):
             labels |= labels.pop(nested)
     z, pos = labels.pop("numbers"), labels.pop("positions")
-    per_atom = atoms.arrays.keys() | results.keys() & per_atom_properties
+    per_atom = atoms.arrays.keys() | fixed.keys() | results.keys() & per_atom_properties
     return Structure.of(
         z, pos, atoms.cell.array, atoms.pbc, notes=list(notes), labels=labels, per_atom=per_atom
     )

@@ -3,7 +3,7 @@
 import bz2
 import gzip
 import lzma
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from .._extras import require
 from . import ase_files, pdb, rdkit_files, tables, xyz
 from .plausibility import check_entries
-from .structures import Entries
+from .structures import Entries, Structure
 from .text import open_text
 
 _READERS: dict[str, Any] = {
@@ -39,6 +39,8 @@ class Record(NamedTuple):
     notes: tuple[str, ...] = ()
     error: str | None = None
     labels: Mapping[str, Any] = MappingProxyType({})  # all else that the file says of it
+    per_atom: Collection[str] = ()  # the labels that have a row for each atom
+    box: Any = None  # the file's cell, if none of its axes is periodic
 
 
 def read_molecules(source: str | Path, strict: bool = True) -> Iterator[Record]:
@@ -54,12 +56,14 @@ def read_molecules(source: str | Path, strict: bool = True) -> Iterator[Record]:
             Otherwise that is a note, as suits dimers, radicals and clusters.
     """
     readings = check_entries(entries_of(source), str(source), strict)
-    return (
-        Record(position, name, error=found)
-        if isinstance(found, str)
-        else Record(position, name, found.to_data(), tuple(found.notes), labels=found.labels)
-        for position, (name, found) in enumerate(readings, 1)
-    )
+    return (_record(position, name, found) for position, (name, found) in enumerate(readings, 1))
+
+
+def _record(position: int, name: str, found: Structure | str) -> Record:
+    if isinstance(found, str):
+        return Record(position, name, error=found)
+    others = found.labels, found.per_atom, found.box
+    return Record(position, name, found.to_data(), tuple(found.notes), None, *others)
 
 
 def _reader(path: Path) -> Any:

@@ -20,15 +20,18 @@ class Structure:
     per_atom: Collection[str] = ()  # the labels that have a row for each atom
     charge: float = 0
     may_lack_hydrogens: bool = False
+    box: np.ndarray | None = None  # a cell without periodic axes
 
     @classmethod
     def of(cls, z: Any, pos: Any, cell: Any = None, pbc: Any = True, **fields: Any) -> Self:
-        """Copies, shaped as in a ``Data``. A cell without periodic axes is dropped."""
+        """Copies, shaped as in a ``Data``. A cell without periodic axes is only a ``box``."""
         arrays = {"z": np.array(z, np.int64), "pos": np.array(pos, np.float64, order="C")}
         if not arrays["z"].size or arrays["pos"].shape != (*arrays["z"].shape, 3):
             raise ValueError("Expected one or more atoms, each with a position in 3D")
         if cell is not None and (flags := np.full((1, 3), pbc, bool)).any():
             arrays |= {"cell": np.array(cell, np.float64).reshape(1, 3, 3), "pbc": flags}
+        elif cell is not None and np.any(cell):
+            fields["box"] = np.array(cell, np.float64).reshape(3, 3)
         fields.setdefault("may_lack_hydrogens", "cell" not in arrays)
         return cls(arrays, **fields)
 

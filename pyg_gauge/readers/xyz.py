@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..elements import atomic_number, guess_element
+from . import constraints
 from .labels import UNIT
 from .structures import GUESSED, Entries, Structure, gather
 
@@ -110,4 +111,4 @@ def _columns(rows: list[str], properties: str) -> dict[str, np.ndarray]:
     text = "\n".join([str(len(rows)), "comment", *rows]).replace("*^", "e")  # QM9's exponent
     atoms = next(read_xyz(io.StringIO(text), properties_parser=lambda _: {"Properties": layout}))
     del atoms.arrays["numbers"]
-    return atoms.arrays | getattr(atoms.calc, "results", {})
+    return atoms.arrays | getattr(atoms.calc, "results", {}) | constraints.as_labels(atoms)

@@ -10,37 +10,43 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from .mesh import MeshClassifier, MeshUNet
-from .mesh_predictions import mesh_rows
-from .molecule_net import MoleculeNet
-from .predict import predict
+from ..models import MeshClassifier, MeshUNet
+from ..models.atomistic import AtomisticModel
+from ..models.predict import predict
+from .mesh_rows import mesh_rows
+from .output import describe_failure
 
 # A row's cells, and the error behind it if there is one.
 _Rows = Iterator[tuple[list[Any], str | None]]
 
 
+def columns_of(model: Any) -> list[dict[str, Any]]:
+    """Each prediction's name as ``target``, and its ``unit`` or ``classes`` if it has them."""
+    info, readout = getattr(model, "info", {}), getattr(model, "readout", None)
+    if isinstance(readout, list):
+        return info.get("targets", [{"target": f"prediction_{n}"} for n in range(len(readout))])
+    axes = 2 if readout == "tensor" else int(readout == "vector")
+    name = info.get("target", "prediction")
+    suffixes = map("".join, itertools.product("xyz", repeat=axes))
+    return [info | {"target": f"{name}_{each}" if axes else name} for each in suffixes]
+
+
+def cells_of(columns: list[dict[str, Any]], value: Any, mean_error: float | None) -> list[Any]:
+    outputs = iter(np.ravel(value).tolist())
+    return [_cell(column, outputs, mean_error) for column in columns]
+
+
 def _molecule_rows(model: Any, sources: Iterable[str], for_generated: Any) -> _Rows:
-    info = getattr(model, "info", {})
-    if isinstance(model.readout, str):
-        axes = {"vector": 1, "tensor": 2}.get(model.readout, 0)
-        name = info.get("target", "prediction")
-        suffixes = map("".join, itertools.product("xyz", repeat=axes))
-        targets = [info | {"target": f"{name}_{each}" if axes else name} for each in suffixes]
-    else:
-        unnamed = [{"target": f"prediction_{n}"} for n in range(len(model.readouts))]
-        targets = info.get("targets", unnamed)
-    titles = [each["target"] + (f" ({each['unit']})" if "unit" in each else "") for each in targets]
+    columns = columns_of(model)
+    titles = [each["target"] + (f" ({each['unit']})" if "unit" in each else "") for each in columns]
     yield ["input", "record", "name", "note", *titles], None
     for source, record, value, mean_error in predict(model, sources, for_generated):
         start = [source, record.position, record.name]
         if value is None:
-            name = f" ({record.name})" if record.name not in ("", source) else ""
-            error = f"{source}, record {record.position}{name}: {record.error}"
+            error = describe_failure(source, record, record.error)
             yield [*start, f"error: {record.error}", *[""] * len(titles)], error
         else:
-            outputs = iter(np.ravel(value).tolist())
-            cells = [_cell(target, outputs, mean_error) for target in targets]
-            yield [*start, "; ".join(record.notes), *cells], None
+            yield [*start, "; ".join(record.notes), *cells_of(columns, value, mean_error)], None
 
 
 def _cell(target: dict[str, Any], outputs: Iterator[float], mean_error: float | None) -> Any:
@@ -63,9 +69,9 @@ def write_predictions(
     model: Any, sources: Iterable[str], stream: TextIO, for_generated: Any = None
 ) -> int:
     """Write CSV to ``stream``, and return the number of failures. Each keeps a row, empty."""
-    if not isinstance(model, MoleculeNet | MeshClassifier | MeshUNet):
+    if not isinstance(model, AtomisticModel | MeshClassifier | MeshUNet):
         raise ValueError(f"{type(model).__name__} reads no files. Call it from Python.")
-    if isinstance(model, MoleculeNet):
+    if isinstance(model, AtomisticModel):
         rows = _molecule_rows(model, sources, for_generated)
     else:
         rows = mesh_rows(model, sources)

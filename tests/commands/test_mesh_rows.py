@@ -4,9 +4,9 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
+from pyg_gauge.commands.mesh_rows import mesh_rows
 from pyg_gauge.geometry import vectors_to_3d
 from pyg_gauge.models import MeshClassifier, MeshUNet
-from pyg_gauge.models.mesh_predictions import mesh_rows
 
 
 def table(model, mesh, path):

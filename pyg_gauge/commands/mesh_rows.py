@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 from ..geometry import MESH_FEATURES, vectors_to_3d
 from ..groups import field_type
 from ..groups.group import Irrep
+from ..models import MeshUNet
 from ..readers.meshes import read_mesh
-from .mesh import MeshUNet
 
 _VECTOR = (Irrep(degree=1, odd=False, dim=2),)
 

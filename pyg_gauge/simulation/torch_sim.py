@@ -1,0 +1,64 @@
+"""A potential as a model of torch-sim."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._extras import require
+
+require("torch_sim", extra="torch-sim")
+
+from torch_sim.models.interface import ModelInterface  # noqa: E402
+
+from ..geometry.neighbor_list import Positions  # noqa: E402
+from ..models.evaluator import Evaluator, open_potential  # noqa: E402
+
+
+class TorchSimModel(ModelInterface):
+    """Energies, forces and stress for torch-sim's integrators and optimisers.
+
+    States and results are in float64, whatever the model computes in, since float32 would round
+    total energies.
+
+    Args:
+        model: A potential of this package, or what :func:`~pyg_gauge.models.load_model` opens.
+        head: As for :class:`~pyg_gauge.models.Calculator`.
+        device: The same.
+        dtype: The same.
+        skin: The same.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        head: str | None = None,
+        device: str | torch.device | None = None,
+        dtype: str | torch.dtype | None = None,
+        skin: float = 0.5,
+    ) -> None:
+        super().__init__()
+        self.model = open_potential(model, head, device, dtype)
+        self._evaluator = Evaluator(self.model, skin)
+        self._device, self._dtype = next(self.model.parameters()).device, torch.float64
+        self._compute_forces = self._compute_stress = True
+
+    def forward(self, state: Any, **_: Any) -> dict[str, Tensor]:
+        cell, graph = _array(state.row_vector_cell, float), _array(state.system_idx, np.int64)
+        pbc = np.broadcast_to(_array(state.pbc, bool), (len(cell), 3)).copy()
+        now = Positions(_array(state.positions, float), cell, pbc, graph)
+        z = _array(state.atomic_numbers, np.int64)
+        energies, forces, strain_gradients, _shortest = self._evaluator.on_arrays(z, now)
+        volumes = abs(np.linalg.det(cell))
+        volumes[(volumes == 0) | ~pbc.any(axis=1)] = np.inf
+        results = {
+            "energy": np.bincount(graph, energies, len(cell)),
+            "forces": forces,
+            "stress": strain_gradients / volumes[:, None, None],
+        }
+        return {key: torch.as_tensor(each, device=self._device) for key, each in results.items()}
+
+
+def _array(values: Any, dtype: Any) -> np.ndarray:
+    return np.ascontiguousarray(torch.as_tensor(values).numpy(force=True), dtype)
