@@ -11,7 +11,7 @@ from typing import Any
 from . import __version__
 from ._signals import Stopped, stop_on_signals
 
-_MODEL = "a run folder, a pretrained potential's file"
+_MODEL = "a run folder or a pretrained potential's file"
 _HEAD: Any = {"metavar": "NAME", "help": "the head or fidelity, if the model's file has several"}
 _DEVICE: Any = {"default": "cpu", "help": "such as cuda or cuda:1 (default: cpu)"}
 
@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = commands.add_parser("predict", help="write predictions as CSV or extended XYZ")
     option = predict.add_argument
-    option("--model", metavar="MODEL", help=f"{_MODEL}, qm9-U0 (default) or qm9-mu")
+    option("--model", metavar="MODEL", help=f"{_MODEL}; or qm9-U0 (default) or qm9-mu")
     option("inputs", nargs="+", metavar="INPUT", help="a SMILES string, or a molecule or mesh file")
     option("--output", type=Path, metavar="FILE", help=".csv or .xyz (default: print CSV)")
     option("--head", **_HEAD)
@@ -117,7 +117,8 @@ def _add_atoms_options(atoms: argparse.ArgumentParser) -> None:
     option("--readout", help="sum (extensive), mean (intensive), attention, ...", **several)
     option("--chiral", action="store_true", help="SE(3): let mirror images differ")
     option("--valid-share", type=_positive, default=0.05, metavar="SHARE", help="default: 0.05")
-    option("--fine-tune", metavar="RUN", help="start from a saved or a shipped model")
+    option("--fine-tune", metavar="MODEL", help=f"start from {_MODEL}, or a shipped model")
+    option("--head", **_HEAD)
     option("--keep-outliers", action="store_true", help="learn even from labels that look absurd")
     option("--on-disk", action="store_true", help="keep the data under --root, not in memory")
     atoms.set_defaults(command=_train_atoms)
@@ -165,12 +166,16 @@ def _train_qm9(options: argparse.Namespace) -> int:
 
 def _train_atoms(options: argparse.Namespace) -> int:
     from .datasets import AtomsDataset
+    from .models import load_model
     from .train import atoms_task
 
+    if options.head is not None and options.fine_tune is None:
+        raise ValueError("--head chooses within the file that --fine-tune names")
+    source = options.fine_tune and load_model(options.fine_tune, options.head)
     keys = options.energy_key, options.forces_key, options.stress_key
     labels = *keys, options.target, options.classify, options.energy_unit
     train = AtomsDataset(options.train, *labels, options.root if options.on_disk else None)
-    choices = options.seed, options.valid_share, options.readout, options.fine_tune
+    choices = options.seed, options.valid_share, options.readout, source
     task = atoms_task(
         train, options.test, *choices, options.keep_outliers, **_network_options(options)
     )

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..datasets._flat import FlatStructures
-from ..models import MoleculeNet
+from ..models.atomistic import AtomisticModel
 from .task import Split, fingerprint
 
 PROPERTY_MODEL = {"block": "rich"}
@@ -15,7 +15,7 @@ _ATOMS_IN_A_PASS = 4096
 
 
 def structure_split(
-    structures: FlatStructures, members: Tensor, model: MoleculeNet, content: str
+    structures: FlatStructures, members: Tensor, model: AtomisticModel, content: str
 ) -> Split:
     """``content`` identifies the structures and their labels."""
     return Split(

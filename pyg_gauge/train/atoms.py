@@ -1,5 +1,6 @@
 """Training on a user's own molecules or crystals."""
 
+import copy
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +15,9 @@ from ..datasets import AtomsDataset
 from ..datasets._flat import FlatStructures
 from ..elements import symbol
 from ..models import ForceField, MoleculeNet, load_model
+from ..models.atomistic import AtomisticModel
+from ..models.evaluator import why_no_potential
+from ..models.potentials.base import Potential
 from ..readers.conformers import GENERATED
 from ..readers.plausibility import DOUBTS, charge_in_note
 from ._absurd_labels import screen_test, screen_training
@@ -21,7 +25,7 @@ from ._objective import ENERGY_WEIGHT, Objective, Target
 from ._structures import PROPERTY_MODEL, Survey, structure_split
 from ._targets import choose_readouts, lay_out, readouts_of_columns
 from ._validation_split import hold_out
-from .references import calibrate, carry_over
+from .references import calibrate, carry_over, correct_reference
 from .task import Recipe, Task
 
 _FORCE_MODEL = {
@@ -30,6 +34,7 @@ _FORCE_MODEL = {
     "block": "smooth",
     "radial_features": 8,
 }
+_POTENTIAL_LEARNING_RATE = 1e-2
 
 
 def atoms_task(
@@ -38,8 +43,9 @@ def atoms_task(
     seed: int = 0,
     valid_share: float = 0.05,
     readout: str | Sequence[str] | None = None,
-    fine_tune: MoleculeNet | str | Path | None = None,
+    fine_tune: AtomisticModel | str | Path | None = None,
     keep_outliers: bool = False,
+    keep_elements: bool = True,
     **config: Any,
 ) -> Task:
     """Learn every label of ``train``, with a part of it held out for validation.
@@ -51,9 +57,13 @@ def atoms_task(
         valid_share: The share of ``train`` to hold out.
         readout: One for all labels, or one for each. By default an energy is a sum, and another
             number is a sum or a mean, whichever the composition of the molecules explains better.
-        fine_tune: A model or its folder to start from. Its elements and labels may differ.
+        fine_tune: A model to start from, or what :func:`~pyg_gauge.models.load_model` opens. An
+            imported potential learns energies, forces and stress of its own elements. For a
+            ``MoleculeNet``, elements and labels may differ.
         keep_outliers: Learn from every label. By default an absurd one, such as an energy of -9999,
             counts as missing, and a remark names its record.
+        keep_elements: Whether a ``MoleculeNet`` that learned forces still takes the elements that
+            ``train`` lacks, after fine-tuning on energies. An imported potential always does.
         config: Goes to :class:`~pyg_gauge.models.MoleculeNet`.
     """
     train = train if isinstance(train, AtomsDataset) else AtomsDataset(train)
@@ -74,24 +84,26 @@ def atoms_task(
         trusted = members[~torch.isin(members, doubted)]
         learned, held, unit = hold_out(structures, trusted, valid_share, seed)
     survey = Survey(structures, learned)
-    if test is not None:
-        _check_test(train, test, survey.elements)
-        doubts += [] if keep_outliers else screen_test(train, test)
     readouts = choose_readouts(labels, survey, readout)
     targets, outputs = lay_out(train, readouts)
 
     source = load_model(fine_tune) if isinstance(fine_tune, str | Path) else fine_tune
-    if source is not None and not isinstance(source, MoleculeNet):
-        raise ValueError(f"Only a model of molecules can be fine-tuned here, not {fine_tune}")
+    if source is not None and not isinstance(source, MoleculeNet | Potential):
+        kind = type(source).__name__
+        raise ValueError(f"Only a model of molecules can be fine-tuned here, not a {kind}")
     if source is not None and config:
         raise ValueError(f"A fine-tuned model keeps its shape, so '{next(iter(config))}' is fixed")
     stress = "stress" in structures.of_structures
-    defaults = _FORCE_MODEL if survey.force_size else PROPERTY_MODEL
-    shape = (defaults if source is None else source.config) | config
-    torch.manual_seed(seed)
-    model = MoleculeNet(
-        **shape | {"elements": survey.elements, "readout": outputs if outputs[1:] else outputs[0]}
-    )
+    continues = source is not None and _continues_potential(source, targets, outputs)
+    elements = survey.elements
+    if isinstance(source, Potential):
+        _check_suits_potential(train, source, survey.elements, continues)
+        elements = source.elements
+    elif source is not None and continues and keep_elements:
+        elements = sorted({*elements, *source.elements})
+    if test is not None:
+        _check_test(train, test, elements)
+        doubts += [] if keep_outliers else screen_test(train, test)
 
     def batches() -> Iterator[Data]:
         """With a column of ``y`` for each output. Scores have no label."""
@@ -102,15 +114,27 @@ def atoms_task(
                 batch.y = torch.nn.functional.pad(numbers, padding, value=math.nan)
             yield batch
 
-    fits = calibrate(model, batches)
+    torch.manual_seed(seed)
+    model: AtomisticModel
+    if isinstance(source, Potential):
+        model = copy.deepcopy(source).train().requires_grad_()
+        fits = [correct_reference(model, batches)]
+    else:
+        defaults = _FORCE_MODEL if survey.force_size else PROPERTY_MODEL
+        shape = (defaults if source is None else source.config) | config
+        model = MoleculeNet(
+            **shape | {"elements": elements, "readout": outputs if outputs[1:] else outputs[0]}
+        )
+        fits = calibrate(model, batches)
+        if survey.force_size:
+            model.scale.view(-1)[0] = survey.force_size
+        if source is not None:
+            carry_over(model, source, batches, fits, survey.elements)
     for target in targets:
         fit = fits[target.outputs.start]
         target.size = fit.spread / (fit.atoms**0.5 if target.extensive else 1)
     if survey.force_size:
-        model.scale.view(-1)[0] = survey.force_size
         targets[0].size = survey.force_size / ENERGY_WEIGHT
-    if source is not None:
-        carry_over(model, source, batches, fits)
 
     objective = Objective(targets, survey.force_size, stress)
     atoms_in_a_batch = 300 if survey.force_size else 800
@@ -120,12 +144,20 @@ def atoms_task(
         tests[""] = structure_split(test.flat, _members(test), model, _content(test))
 
     def rebuild(stored: dict[str, Any]) -> Task:
+        if isinstance(source, Potential):
+            raise ValueError("This run began with another potential. Choose another folder.")
         chosen = readouts_of_columns(targets, stored["readout"])
         free = [] if source is not None else stored.keys() - {"elements", "readout"}
         shape = {key: stored[key] for key in free}
-        return atoms_task(train, test, seed, valid_share, chosen, source, keep_outliers, **shape)
+        keeps = keep_outliers, stored["elements"] != survey.elements
+        return atoms_task(train, test, seed, valid_share, chosen, source, *keeps, **shape)
 
     options = {"seed": seed, "valid_share": valid_share, "keep_outliers": keep_outliers}
+    learning_rate = (1e-2 if survey.force_size else 5e-3) / (1 if source is None else 3)
+    info = _describe(train, targets, survey)
+    if isinstance(source, Potential):  # which has seen far more than this data set
+        learning_rate = _POTENTIAL_LEARNING_RATE
+        info = source.info | {key: info[key] for key in ("dataset", "geometry", "charge")}
     recipe = Recipe(options, [*config, *(["readout"] if readout else [])], rebuild)
     return Task(
         name=f"atoms-{train.name.split('.')[0]}",
@@ -137,9 +169,9 @@ def atoms_task(
         metrics=objective.metrics,
         units=objective.units,
         batch_size=2 ** int(math.log2(min(max(atoms_in_a_batch / survey.atoms, 2), 32))),
-        learning_rate=(1e-2 if survey.force_size else 5e-3) / (1 if source is None else 3),
+        learning_rate=learning_rate,
         optimizer="soap",
-        info=_describe(train, targets, survey),
+        info=info,
         data={key: each.fingerprint for key, each in sets.items()}
         | {"keys": labels.columns, "held_out": len(held), "fine_tune": _fingerprint(source)},
         remarks=[
@@ -163,11 +195,30 @@ def _relies_on(doubted: Tensor, structures: FlatStructures, learned: Tensor, hel
     return Survey(structures, trusted).elements != Survey(structures, learned).elements
 
 
+def _continues_potential(source: Any, targets: list[Target], outputs: list[str]) -> bool:
+    """Whether the old model and the new labels are both an energy alone."""
+    was_energy = getattr(source, "readouts", ["sum"]) == ["sum"] and not why_no_potential(source)
+    return was_energy and outputs == ["sum"] and targets[0].is_energy
+
+
+def _check_suits_potential(
+    train: AtomsDataset, source: Potential, elements: list[int], continues: bool
+) -> None:
+    if not continues:
+        raise ValueError(
+            "An imported potential learns only an energy, with its forces and stress, and not "
+            f"{', '.join(train.labels.columns)}"
+        )
+    if unknown := sorted(set(elements) - set(source.elements)):
+        symbols = ", ".join(map(symbol, unknown))
+        raise ValueError(f"{train.name} contains {symbols}, which the potential has no weights for")
+
+
 def _content(dataset: AtomsDataset) -> str:
     return json.dumps([dataset.fingerprint, dataset.labels.classes])
 
 
-def _fingerprint(model: MoleculeNet | None) -> str | None:
+def _fingerprint(model: AtomisticModel | None) -> str | None:
     """Stored runs hold this, so it must not change."""
     if model is None:
         return None

@@ -9,7 +9,9 @@ from torch_geometric.data import Data
 
 from ..models import MoleculeNet
 from ..models._readouts import READOUTS, Atoms
+from ..models.potentials.base import Potential
 
+_LEAST_SPREAD = 1e-3  # eV, since a few energies may be fitted exactly
 # Called anew for each pass. Their ``y`` has a column for each read-out, with NaN for no label.
 Batches = Callable[[], Iterable[Data]]
 
@@ -74,10 +76,26 @@ def calibrate(model: MoleculeNet, batches: Batches) -> list[Fit]:
 
 
 @torch.no_grad()
-def carry_over(model: MoleculeNet, source: MoleculeNet, batches: Batches, fits: list[Fit]) -> None:
+def correct_reference(model: Potential, batches: Batches) -> Fit:
+    """Shift the energies of the elements in the data, to explain what the model gets wrong."""
+    residuals = ((batch, batch.y[:, 0] - model(batch)) for batch in batches())
+    fit = fit_constants(model.elements, residuals, READOUTS["sum"].scaling)
+    model.reference[model.elements] += fit.constants
+    return fit._replace(spread=max(fit.spread, _LEAST_SPREAD))
+
+
+@torch.no_grad()
+def carry_over(
+    model: MoleculeNet,
+    source: MoleculeNet,
+    batches: Batches,
+    fits: list[Fit],
+    seen: list[int] | None = None,
+) -> None:
     """Start a calibrated model from the weights of ``source``, as far as they fit.
 
     An output of ``source`` is kept, with corrected constants, if it explains more than ``fits``.
+    If only some of the model's elements are ``seen`` in the data, the rest keep their constants.
     """
     state, known = model.state_dict(), source.state_dict()
     for key in state.keys() & known.keys() - {"reference", "scale", "embedding.weight"}:
@@ -103,4 +121,6 @@ def carry_over(model: MoleculeNet, source: MoleculeNet, batches: Batches, fits: 
         if fit.spread < plain.spread:
             reference[model.elements, column] += fit.constants
         else:
-            reference[:, column], scale[column] = fitted[0][:, column], fitted[1][column]
+            changed = slice(None) if seen in (None, model.elements) else seen
+            reference[changed, column] = fitted[0][changed, column]
+            scale[column] = fitted[1][column]
