@@ -38,8 +38,7 @@ def _load(name: str | None, head: str | None, device: str) -> tuple[Any, Any]:
     if name is None:
         model, twin = load_pretrained(), load_pretrained("qm9-U0-rdkit")
     else:
-        model = load_model(name) if head is None else load_model(name, head=head)
-        twin = load_for_generated(name)
+        model, twin = load_model(name, head), load_for_generated(name)
     return model.to(target), twin and twin.to(target)
 
 

@@ -135,7 +135,7 @@ def open_potential(
 ) -> Any:
     """A model or its path, checked and set to evaluate. Another ``dtype`` makes a copy."""
     if isinstance(model, str | Path):
-        model = load_model(model) if head is None else load_model(model, head=head)
+        model = load_model(model, head)
     elif head is not None:
         raise ValueError("'head' chooses within a file. Give the file's path as the model.")
     if (objection := why_no_potential(model)) is not None:

@@ -59,7 +59,7 @@ def run_script(script: Path, switches: Sequence[str], model: Any, **loading: Any
             _abort(lmp.get_mpi_comm())
         raise ValueError(f"LAMMPS stopped: {error}") from error
     lmp.close()
-    lmp.finalize()
+    lmp.lib.lammps_mpi_finalize()  # lmp.finalize() would end this Python too
 
 
 def _abort(comm: Any) -> None:
