@@ -10,6 +10,7 @@ import itertools
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -19,10 +20,22 @@ from measure import describe_machine, milliseconds, print_header, print_row, tra
 from torch_geometric.data import Data
 
 from pyg_gauge import geometry, nn
-from pyg_gauge.models import MoleculeNet
+from pyg_gauge.kernels import Replay, Schedule, backend_name, use_schedule
+from pyg_gauge.models import ForceField, MoleculeNet
 from pyg_gauge.transforms import RadiusGraph
 
 IRREPS = "64x0e+64x1o+64x2e"
+CHOICES = {
+    "warps": (1, 2, 4),
+    "rows": (1, 2, 4),
+    "channels": (32, 64, 128),
+    "sums_per_warp": (16, 32, 64),
+    "edges": (8, 32, 128),
+    "dense_warps": (2, 4, 8),
+    "dense_rows": (32, 64, 128),
+    "dense_channels": (16, 32, 64),
+}
+CALLS_UNTIL_STEADY = 8  # for each size: a replay records, runs its steps, and then captures them
 time_of = partial(milliseconds, seconds=0.5)
 
 
@@ -95,6 +108,30 @@ def products(device, count):
     print(f"\nA copy moves {bandwidth / 1e6:,.0f} GB/s; the product reaches {share:.0%} of that.")
 
 
+def search_schedules(device, count):
+    """Try each number of the schedule in turn, and keep what is clearly faster."""
+    graph = RadiusGraph(5.0)(molecules(count)).to(device)
+    layer = nn.TensorProductConv(IRREPS, IRREPS).to(device)
+    x = torch.randn(graph.num_nodes, layer.in_fields.dim, device=device, requires_grad=True)
+    forward = partial(layer, x, graph.edge_index, graph.edge_geom)
+    step = training_step(forward, x, *layer.parameters())
+
+    def step_by(schedule):
+        with use_schedule(schedule):
+            step()
+
+    print_header(f"Schedule, {graph.num_edges:,} edges", "Layer, ms", "Over the best so far")
+    best = Schedule()
+    for name, choices in CHOICES.items():
+        tried = [best, *(replace(best, **{name: n}) for n in choices if n != getattr(best, name))]
+        times = time_of(*(partial(step_by, schedule) for schedule in tried), seconds=0.1)
+        for schedule, taken in zip(tried, times, strict=True):
+            print_row(f"{name}={getattr(schedule, name)}", taken, taken / times[0])
+        if min(times) < 0.97 * times[0]:
+            best = tried[times.index(min(times))]
+    print(f"\nThe fastest was {best}.")
+
+
 def icosahedron(device, level, batch):
     print_header(
         f"IcoConv, level {level}, batch {batch}", "TF32", "conv2d, ms", "Ours, ms", "Ratio"
@@ -120,31 +157,63 @@ def icosahedron(device, level, batch):
     torch.backends.cuda.matmul.fp32_precision = "ieee"
 
 
-def optimizer_step(model, batches):
+def optimizer_step(function, model, batches, loss=lambda out: out.abs().mean()):
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
     batches = itertools.cycle(batches)
 
     def step():
         optimizer.zero_grad()
-        model(next(batches).clone()).abs().mean().backward()
+        loss(function(next(batches).clone())).backward()
         optimizer.step()
 
     return step
 
 
+def prepared_batches(model, size, device):
+    return [model.prepare(molecules(size)).to(device) for _ in range(3)]
+
+
 def qm9_steps(device, sizes):
-    print_header("A whole training step", "e3nn, ms", "Ours, ms", "Ratio")
+    print_header("A whole training step", "e3nn, ms", "Eager, ms", "Replayed, ms", "e3nn over that")
     for size in sizes:
-        models = in_e3nn(MoleculeNet()).to(device), MoleculeNet().to(device)
-        batches = [models[1].prepare(molecules(size)).to(device) for _ in range(3)]
-        peer, ours = time_of(*(optimizer_step(model, batches) for model in models))
-        print_row(f"Batch {size}", peer, ours, peer / ours)
+        peer, model = in_e3nn(MoleculeNet()).to(device), MoleculeNet().to(device)
+        batches, replay = prepared_batches(model, size, device), Replay(model)
+        times = time_of(optimizer_step(peer, peer, batches)) + time_of(
+            *(optimizer_step(each, model, batches) for each in (model, replay)),
+            warm_up=CALLS_UNTIL_STEADY * len(batches),
+        )
+        print_row(f"Batch {size}", *times, replay.why_eager or times[0] / times[2])
+
+
+def force_steps(device, sizes):
+    print_header("Forces", "Eager, ms", "Replayed, ms", "Ratio")
+    field = ForceField(MoleculeNet(block="smooth")).to(device)
+
+    @torch.no_grad()
+    def force_call(function, molecule):
+        """From the host and back to it, as in dynamics."""
+        return function(molecule.clone().to(device)).forces.cpu()
+
+    replay, molecule = Replay(field), field.model.prepare(molecules(1))
+    calls = (partial(force_call, each, molecule) for each in (field, replay))
+    times = time_of(*calls, warm_up=CALLS_UNTIL_STEADY)
+    print_row("A call on 18 atoms", *times, replay.why_eager or times[0] / times[1])
+
+    def loss(out):
+        return out.energy.abs().mean() + out.forces.abs().mean()
+
+    for size in sizes:
+        batches, replay = prepared_batches(field.model, size, device), Replay(field)
+        steps = (optimizer_step(each, field, batches, loss) for each in (field, replay))
+        times = time_of(*steps, warm_up=CALLS_UNTIL_STEADY * len(batches))
+        print_row(f"A training step, batch {size}", *times, replay.why_eager or times[0] / times[1])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--skip-tests", action="store_true")
+    parser.add_argument("--skip-search", action="store_true", help="for the fastest schedule")
     options, start = parser.parse_args(), time.monotonic()
     large = options.device == "cuda"
     if large and not torch.cuda.is_available():
@@ -153,9 +222,13 @@ if __name__ == "__main__":
     if large and not options.skip_tests:
         status = subprocess.run([sys.executable, "-m", "pytest", "-m", "cuda", "-q"]).returncode
     torch.backends.cudnn.benchmark = True
-    print(describe_machine(options.device))
+    backend = backend_name(torch.zeros(1, device=options.device))
+    print(f"{describe_machine(options.device)}, back end {backend}")
     products(options.device, 1850 if large else 8)
     icosahedron(options.device, *((5, 16) if large else (3, 2)))
     qm9_steps(options.device, (256, 32) if large else (8,))
+    force_steps(options.device, (5, 32) if large else (2,))
+    if not options.skip_search:  # last, since it compiles the layer's kernels for every schedule
+        search_schedules(options.device, 1850 if large else 2)
     print(f"\n{time.monotonic() - start:.0f} s in all")
     sys.exit(status)

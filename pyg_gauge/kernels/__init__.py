@@ -19,6 +19,7 @@ from .maxima import maximum
 from .ops import contract
 from .prepared import PreparedGraph
 from .replay import Replay
+from .schedule import Schedule, use_schedule
 
 __all__ = [
     "Block",
@@ -32,6 +33,7 @@ __all__ = [
     "Path",
     "PreparedGraph",
     "Replay",
+    "Schedule",
     "Segment",
     "Slot",
     "Term",
@@ -41,4 +43,5 @@ __all__ = [
     "maximum",
     "usable_device",
     "use_backend",
+    "use_schedule",
 ]

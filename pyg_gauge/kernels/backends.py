@@ -1,8 +1,9 @@
 """Which code evaluates an op. This is the only place that decides."""
 
-import importlib.util
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import ModuleType
 
 import torch
@@ -11,7 +12,6 @@ from torch import Tensor
 from .threads import import_compiled
 
 _MODULES = {"numba": "cpu", "triton": "gpu", "torch": "portable"}
-_HAS_TRITON = importlib.util.find_spec("triton") is not None
 _forced: str | None = None
 
 
@@ -22,7 +22,26 @@ def backend_name(tensor: Tensor) -> str:
         return _forced
     if tensor.is_cpu:
         return "numba"
-    return "triton" if tensor.is_cuda and _HAS_TRITON else "torch"
+    return "triton" if tensor.is_cuda and triton_runs_on(tensor.device.index) else "torch"
+
+
+@torch.compiler.assume_constant_result  # so that a compiler calls it, and does not trace it
+def triton_runs_on(device_index: int) -> bool:
+    return _try_triton(device_index)
+
+
+@cache
+def _try_triton(device_index: int) -> bool:
+    try:
+        import_compiled(f"{__package__}.gpu.probe").check_device(device_index)
+    except Exception as error:  # its compilers, its driver and its import each have their own
+        warnings.warn(
+            f"Triton cannot run on cuda:{device_index}, so layers there use plain torch "
+            f"operations, which take more time and memory. {type(error).__name__}: {error}",
+            stacklevel=1,
+        )
+        return False
+    return True
 
 
 def forced_backend() -> str | None:

@@ -2,7 +2,9 @@
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -61,11 +63,16 @@ def content_hash(tensor: Tensor) -> bytes:
     return xxhash.xxh3_128_digest(values.view(torch.uint8).numpy().data)
 
 
+def _is_being_captured(tensor: Tensor) -> bool:
+    """What a CUDA graph captures has no values yet, and will run on other values than today's."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
 def state_of(tensor: Tensor) -> Hashable:
     """Something that changes when the tensor does, or ``None`` if nothing can be kept of it."""
     if tensor.is_cpu:
         return tensor.shape, tensor.dtype, content_hash(tensor)
-    if version(tensor) is None or (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+    if version(tensor) is None:
         return None
     return tensor.shape, tensor.dtype, tensor.data_ptr(), version(tensor)
 
@@ -106,7 +113,7 @@ def prepared(edge_index: Tensor) -> Tensor:
     """The prepared form of an ``edge_index``, or itself where nothing may be kept."""
     if not is_eager(edge_index) or hasattr(edge_index, _RESULTS):
         return edge_index
-    if (state := state_of(edge_index)) is None:
+    if _is_being_captured(edge_index) or (state := state_of(edge_index)) is None:
         return edge_index
     identity = id(edge_index)
     entry = _memo.pop(identity, None)
@@ -132,6 +139,33 @@ def _trim_memo() -> None:
         excess -= size
 
 
+# Within keep_only_for: the results of each of its graphs, by the id of the tensor.
+_scoped: ContextVar[dict[int, _Results] | None] = ContextVar("scoped_results", default=None)
+
+
+@contextmanager
+def keep_only_for(steady_graphs: Iterable[Tensor]) -> Iterator[None]:
+    """Derive from these afresh and keep it for this block. From other graphs, keep nothing.
+
+    This is for the buffers of a replay, which are written where no version counter sees it. None
+    of the ``steady_graphs`` may change once something was derived from it.
+    """
+    token = _scoped.set({id(each): _Results() for each in steady_graphs})
+    try:
+        yield
+    finally:
+        _scoped.reset(token)
+
+
+def _with_results(edge_index: Tensor) -> tuple[Tensor, _Results | None]:
+    if (scoped := _scoped.get()) is not None:
+        return edge_index, scoped.get(id(edge_index))
+    if _is_being_captured(edge_index):
+        return edge_index, None
+    edge_index = prepared(edge_index)
+    return edge_index, getattr(edge_index, _RESULTS, None)
+
+
 def derive(function: Callable[..., T], edge_index: Tensor, *arguments: Any) -> T:
     """``function(edge_index, *arguments)``, kept with the graph.
 
@@ -141,8 +175,7 @@ def derive(function: Callable[..., T], edge_index: Tensor, *arguments: Any) -> T
     tensors = [each for each in arguments if isinstance(each, Tensor)]
     if not is_constant(edge_index, *tensors):
         return function(edge_index, *arguments)
-    edge_index = prepared(edge_index)
-    results: _Results | None = getattr(edge_index, _RESULTS, None)
+    edge_index, results = _with_results(edge_index)
     states = list(map(state_of, tensors))
     if results is None or None in states:
         return function(edge_index, *arguments)

@@ -5,14 +5,13 @@ import linecache
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from .. import portable
 from ..forms import (
     ENDS,
     WEIGHT,
@@ -26,17 +25,20 @@ from ..forms import (
     Slot,
     Term,
 )
-from ..indices import in_range, sort_edges
+from ..indices import in_range, sort_index
 from ..prepared import derive
+from ..schedule import current_schedule
 from ..splitting import partials_in_stages, share_out
 from ..wiring import Wiring, node_counts
 from .dense import mixing_partial
-from .sparse import Source, generate
+from .shares import Shares, join, share_edges
+from .sparse import Source, generate, size_parameters
 
 # Copies of a table's gradient: a few, to spread the atomic adds; or, so that each has one writer
 # and the order of the adds is fixed, as many as fit these elements.
 _SPREAD_COPIES = 8
 _PRIVATE_ELEMENTS = 1 << 26
+_THREADS_IN_A_WARP = 32
 
 
 def partials(
@@ -55,29 +57,38 @@ def partials(
 
 
 @cache
-def sparse_kernel(form: EdgeProduct, owner: int, wanted: tuple[int, ...]) -> tuple[Any, Source]:
-    source = generate(form, ENDS[owner], wanted)
+def sparse_kernel(
+    form: EdgeProduct, owner: int, wanted: tuple[int, ...], most_lanes: int, most_sums: int
+) -> tuple[Any, Source]:
+    source = generate(form, ENDS[owner], wanted, most_lanes, most_sums)
     # Triton reads a kernel's source back, by the name of its file.
     name = f"pyg_gauge_kernel_{hashlib.sha256(source.text.encode()).hexdigest()[:16]}.py"
     linecache.cache[name] = len(source.text), None, source.text.splitlines(keepends=True), name
     scope: dict[str, Any] = {"tl": tl, "__name__": __name__}
     exec(compile(source.text, name, "exec"), scope)
-    sizes = [*(f"size{i}" for i in wanted), "rows", "owners", "others", "copies"]
-    return triton.jit(scope["kernel"], do_not_specialize=sizes), source
-
-
-def _edge_order(edge_index: Tensor, owner: int, counts: tuple[Any, Any]) -> tuple[Tensor, ...]:
-    starts, edges = sort_edges(edge_index[owner], counts[owner])
-    others = edge_index[1 - owner]
-    if counts[1 - owner] is not None:
-        others = in_range("edge_index", others, counts[1 - owner])
-    return starts, edges, others[edges]
+    return triton.jit(scope["kernel"], do_not_specialize=size_parameters(wanted)), source
 
 
 def _checked(form: Form, tensors: Sequence[Tensor], wiring: Wiring, index: Index) -> Tensor | None:
     pairs = zip(form.operands, tensors, strict=True)
     limits = [len(tensor) - operand.span + 1 for operand, tensor in pairs if operand.index is index]
     return in_range(index.value, wiring.table_rows(index), min(limits)) if limits else None
+
+
+class _Grid(NamedTuple):
+    tiles: int  # the programs for each item, which take further tiles if there are more
+    rows: int  # the tasks in a tile
+    warps: int
+    copies: int  # of each table's gradient
+
+
+def _plan_grid(source: Source, tasks: int, table_size: int) -> _Grid:
+    if table_size and torch.are_deterministic_algorithms_enabled():
+        tiles = min(tasks, max(_PRIVATE_ELEMENTS // (table_size * source.items), 1))
+        return _Grid(tiles, rows=1, warps=1, copies=tiles * source.items)
+    schedule = current_schedule()
+    rows = max(schedule.rows, _THREADS_IN_A_WARP * schedule.warps // source.lanes)
+    return _Grid(triton.cdiv(tasks, rows), rows, schedule.warps, _SPREAD_COPIES)
 
 
 def _sweep(
@@ -87,48 +98,59 @@ def _sweep(
     tensors: Sequence[Tensor],
     wiring: Wiring,
 ) -> dict[int, Tensor]:
-    kernel, source = sparse_kernel(form, owner, wanted)
-    operands, first = form.operands, tensors[0]
-    rows = tensors[form.indices.index(ENDS[owner])].shape[:-1].numel()
-    order: Sequence[Tensor | None] = None, None, None
-    sizes = [1, 1]
-    if form.needs_graph:
-        counts = node_counts(form, tensors)
-        order = derive(_edge_order, wiring.edges(), owner, counts)
-        sizes = [count or 0 for count in counts]
-    if rows == 0 or source.items == 0 or (form.needs_graph and wiring.edges().size(1) == 0):
+    schedule, operands, first = current_schedule(), form.operands, tensors[0]
+    kernel, source = sparse_kernel(form, owner, wanted, schedule.channels, schedule.sums_per_warp)
+    owner_shape = tensors[form.indices.index(ENDS[owner])].shape
+    tasks, shares, graph_sizes = owner_shape[:-1].numel(), None, (1, 1, 1)
+    if form.needs_graph and wiring.edges().size(1) == 0:
+        tasks = 0
+    elif form.needs_graph:
+        owners, others = owner_shape[-2], node_counts(form, tensors)[1 - owner]
+        shares = derive(share_edges, wiring.edges(), owner, owners, others, schedule.edges)
+        graph_sizes = len(shares.cuts) - 1, owners, others or 0
+        tasks = owner_shape[:-2].numel() * graph_sizes[0]
+    if tasks == 0 or source.items == 0:
         return {i: first.new_zeros(tensors[i].shape) for i in wanted}
-    lookups = [_checked(form, tensors, wiring, index) for index in (Index.LOOKUP, Index.SPECIES)]
 
     table_size = sum(tensors[i].numel() for i in wanted if operands[i].index.is_table)
-    tile_rows, copies = max(32 // source.lanes, 1), _SPREAD_COPIES
-    tiles = triton.cdiv(rows, tile_rows)
-    if table_size and torch.are_deterministic_algorithms_enabled():
-        tile_rows, tiles = 1, min(rows, max(_PRIVATE_ELEMENTS // (table_size * source.items), 1))
-        copies = tiles * source.items
-    outputs, summed = {}, []
-    for i in wanted:
-        shape = tensors[i].shape
-        if operands[i].index.is_table or operands[i].scalar:
-            summed.append(i)
-            outputs[i] = first.new_zeros(
-                copies if operands[i].index.is_table else source.items, *shape
-            )
-        else:
-            outputs[i] = (
-                first.new_zeros(shape) if i in source.partly_written else first.new_empty(shape)
-            )
-    kernel[(tiles * source.items,)](
+    grid = _plan_grid(source, tasks, table_size)
+    # How many addends of each result the kernel keeps apart.
+    copies = {
+        i: grid.copies if operands[i].index.is_table else source.items if operands[i].scalar else 1
+        for i in wanted
+    }
+
+    def allocate(i: int, *shape: int) -> Tensor:
+        if copies[i] > 1:
+            return first.new_zeros(copies[i], *shape)
+        needs_zeros = i in source.partly_written or operands[i].index.is_table
+        return first.new_zeros(shape) if needs_zeros else first.new_empty(shape)
+
+    def add_copies(buffers: dict[int, Tensor]) -> dict[int, Tensor]:
+        return {i: each.sum(dim=0) if copies[i] > 1 else each for i, each in buffers.items()}
+
+    outputs = {i: allocate(i, *tensors[i].shape) for i in wanted}
+    split = [i for i in wanted if shares is not None and operands[i].index.is_node]
+    spills = {i: allocate(i, tasks, operands[i].width) for i in split}
+    kernel[(grid.tiles * source.items,)](
         *(t.contiguous() if form.reads(i, wanted) else None for i, t in enumerate(tensors)),
         *outputs.values(),
-        *order,
-        *lookups,
+        *map(spills.get, wanted),
+        *(shares or [None] * len(Shares._fields)),
+        *(_checked(form, tensors, wiring, index) for index in (Index.LOOKUP, Index.SPECIES)),
         *(tensors[i].numel() for i in wanted),
-        *(rows, sizes[owner], sizes[1 - owner], copies),
-        *(tile_rows, source.items, tl.float32 if first.dtype == torch.float32 else tl.float64),
-        num_warps=1,
+        *(tasks, *graph_sizes, grid.copies),
+        ROWS=grid.rows,
+        ITEMS=source.items,
+        REAL=tl.float32 if first.dtype == torch.float32 else tl.float64,
+        num_warps=grid.warps,
+        enable_fp_fusion=True,
     )
-    return outputs | {i: outputs[i].sum(dim=0) for i in summed}
+    results = add_copies(outputs)
+    if shares is not None:
+        for i, spill in add_copies(spills).items():
+            join(results[i], spill, shares, schedule.edges)
+    return results
 
 
 @cache
@@ -140,6 +162,7 @@ def _change_of_basis(operand: Operand) -> EdgeProduct | None:
     paths = tuple(
         Path(s.channels, (tuple(Term(1.0, (Slot(0, n, m), Slot(1, n, m))) for m in range(s.dim)),))
         for n, s in enumerate(operand.segments)
+        if s.width
     )
     return EdgeProduct((operand, plain), paths)
 
@@ -147,13 +170,12 @@ def _change_of_basis(operand: Operand) -> EdgeProduct | None:
 def _mixing_partials(
     form: Mixing, wanted: tuple[int, ...], tensors: Sequence[Tensor], wiring: Wiring
 ) -> list[Tensor]:
-    # Not every Triton multiplies matrices of float64, and a tile's rows must share their weights.
-    if tensors[0].dtype == torch.float64 or Index.SPECIES in form.indices:
-        return portable.partials(form, wanted, tensors, wiring)
-
     def convert(side: int, rows: Tensor, inward: bool) -> Tensor:
         change = None if side == WEIGHT else _change_of_basis(form.operands[side])
         return rows if change is None else partials(change, (int(inward),), [rows] * 2, wiring)[0]
 
     inputs = [convert(i, t, True) if form.reads(i, wanted) else t for i, t in enumerate(tensors)]
-    return [convert(i, mixing_partial(form, i, inputs), inward=False) for i in wanted]
+    species, schedule = None, current_schedule()
+    if Index.SPECIES in form.indices:
+        species = sort_index("species", wiring.table_rows(Index.SPECIES), len(tensors[WEIGHT]))
+    return [convert(i, mixing_partial(form, i, inputs, species, schedule), False) for i in wanted]

@@ -1,28 +1,65 @@
 """Triton source for an edge product.
 
-One warp takes a few rows and one block of channels, and walks their edges with the sums in
-registers. Paths that write different segments go to different warps.
+A program takes a tile of tasks and one item, which is a block of channels of a group of paths. A
+task is a row or, on a graph, a share of the edges, which it walks with a node's sums in registers.
 """
 
 from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
 
-from ..forms import EdgeProduct, Index, Path, Polynomial, Slot
+from ..forms import EdgeProduct, Index, Operand, Path, Polynomial, Slot
 from ..forms.calculus import Arithmetic, differentiate, product, total
+from .shares import Shares
 
-_BLOCK = 64
-_SUMS_PER_WARP = 24
+# The loops of a kernel. A line with one name in braces stands for lines that depend on the form.
+_OVER_TILES = """\
+if (item >= {first_item}) & (item < {next_item}):
+    channel = (item - {first_item}) * {lanes} + tl.arange(0, {lanes})[None, :]
+    is_channel = channel < {channels}
+    tile = program // ITEMS
+    while tile * ROWS < tasks:
+        task = tile * ROWS + tl.arange(0, ROWS)[:, None]
+        {tasks}
+        tile += tl.num_programs(0) // ITEMS"""
+_OVER_ROWS = """\
+row = task
+is_row = task < tasks
+is_edge = is_row
+{before}
+{inside}
+{after}"""
+_OVER_EDGES = """\
+sample = task // shares
+position = tl.load(cuts + task % shares, task < tasks, 0)
+share_stop = tl.load(cuts + task % shares + 1, task < tasks, 0)
+while tl.max(share_stop - position) > 0:
+    is_row = position < share_stop
+    node = tl.load(owner_at + position, is_row, 0)
+    row = sample * owners + node
+    is_spilled = position > tl.load(first_edges + node, is_row, 0)
+    node_stop = tl.minimum(tl.load(first_edges + node + 1, is_row, 0), share_stop)
+    {before}
+    steps_left = tl.max(node_stop - position)
+    while steps_left > 0:
+        is_edge = position < node_stop
+        edge = tl.load(edge_at + position, is_edge, 0)
+        other_node = tl.load(other_at + position, is_edge, 0)
+        other_row = sample * others + other_node
+        {inside}
+        position += is_edge.to(tl.int64)
+        steps_left -= 1
+    {after}"""
 
 
 class Source(NamedTuple):
     text: str
-    items: int  # the programs that share each tile of rows
+    items: int  # the programs that share each tile of tasks
     lanes: int  # the widest block of channels
     partly_written: tuple[int, ...]  # outputs that must start as zeros
 
 
-def _group_paths(form: EdgeProduct, wanted: tuple[int, ...]) -> list[list[Path]]:
+def _group_paths(form: EdgeProduct, wanted: tuple[int, ...], most_sums: int) -> list[list[Path]]:
     """Paths that write one segment must stay together; those that read the same ones should."""
     stored = [i for i in wanted if not (form.operands[i].scalar or form.operands[i].index.is_table)]
     parts: list[tuple[set[tuple[int, int]], list[Path]]] = []
@@ -43,7 +80,7 @@ def _group_paths(form: EdgeProduct, wanted: tuple[int, ...]) -> list[list[Path]]
             if form.operands[slot.operand].index.is_node and slot.operand not in wanted
         }
         alike = groups[paths[0].channels, *sorted(read)]
-        if alike and alike[-1][0] + sums <= _SUMS_PER_WARP:
+        if alike and alike[-1][0] + sums <= most_sums:
             alike[-1] = alike[-1][0] + sums, alike[-1][1] + paths
         else:
             alike.append((sums, paths))
@@ -64,17 +101,26 @@ class _Value:
         return self.group.assign(f"-{self.name}")
 
 
+def _label(slot: Slot) -> str:
+    return "_".join(map(str, slot))
+
+
 class _Group:
-    """The lines for one group of paths. ``#`` marks a name as this group's own."""
+    """The lines for one group of paths: ``before`` a row's edges, ``inside`` and ``after``."""
 
     def __init__(
-        self, form: EdgeProduct, owner: Index, wanted: tuple[int, ...], paths: list[Path]
+        self,
+        form: EdgeProduct,
+        owner: Index,
+        wanted: tuple[int, ...],
+        paths: list[Path],
+        most_lanes: int,
     ) -> None:
         self.form, self.owner, self.channels = form, owner, paths[0].channels
-        self.lanes = min(1 << (self.channels - 1).bit_length(), _BLOCK)
+        self.lanes = min(1 << (self.channels - 1).bit_length(), most_lanes)
         self.blocks = -(-self.channels // self.lanes)
         self.before: list[str] = []
-        self.inside: list[str] = []
+        self.inside = self._table_rows()
         self.after: list[str] = []
         self.written: set[Slot] = set()
         self._lines, self._count = self.inside, 0
@@ -88,24 +134,29 @@ class _Group:
         owned = {}
         for slot, value in sums.items():
             if form.operands[slot.operand].index is owner:
-                owned[slot] = self.assign(f"tl.zeros([ROWS, {self.lanes}], REAL)", self.before)
-                self.inside.append(f"{owned[slot].name} += tl.where(active#, {value.name}, 0.0)")
+                name = f"sum{_label(slot)}"
+                self.before.append(f"{name} = tl.full([ROWS, {self.lanes}], 0.0, REAL)")
+                self.inside.append(f"{name} += tl.where(is_edge, {value.name}, 0.0)")
+                owned[slot] = _Value(self, name)
             else:
                 self._store(slot, value)
         self._lines = self.after
-        for operand, index in sorted({slot[:2] for slot in owned}):
-            segment = form.operands[operand].segments[index]
-            found = {slot.component: v for slot, v in owned.items() if slot[:2] == (operand, index)}
-            for m in range(segment.dim):
-                column = [row[m] for row in segment.basis] if segment.basis else None
-                stored = self._combine(column, found) if column else found.get(m)
-                if stored is not None:
-                    self._store(Slot(operand, index, m), stored)
+        self._store_owned(owned)
 
-    def assign(self, expression: str, lines: list[str] | None = None) -> _Value:
+    def _table_rows(self) -> list[str]:
+        lines, receiver = [], "row"
+        if self.form.needs_graph:
+            receiver = "node" if self.owner is Index.RECEIVER else "other_node"
+        if Index.LOOKUP in self.form.indices:
+            lines.append("lookup_row = tl.load(lookup + edge, is_edge, 0)")
+        if Index.SPECIES in self.form.indices:
+            lines.append(f"species_row = tl.load(species + {receiver}, is_edge, 0)")
+        return lines
+
+    def assign(self, expression: str) -> _Value:
         self._count += 1
-        (self._lines if lines is None else lines).append(f"v{self._count}# = {expression}")
-        return _Value(self, f"v{self._count}#")
+        self._lines.append(f"value{self._count} = {expression}")
+        return _Value(self, f"value{self._count}")
 
     def _constant(self, number: float) -> _Value:
         return self.assign(f"tl.full([1, 1], {float(number)!r}, REAL)")
@@ -117,26 +168,32 @@ class _Group:
         terms = [self._constant(weights[m]) * value for m, value in values.items() if weights[m]]
         return total(terms) if terms else None
 
-    def _place(self, slot: Slot) -> tuple[str, str]:
-        """The offset of a slot's lanes in its tensor, and which of them exist."""
+    def _row_start(self, operand: Operand) -> str:
+        row = {
+            Index.EDGE: "edge",
+            Index.LOOKUP: "lookup_row",
+            Index.SPECIES: "species_row",
+            Index.SHARED: "0 * row",
+            self.owner: "row",
+        }.get(operand.index, "other_row")
+        return f"{row} * {operand.width}"
+
+    def _in_row(self, slot: Slot, row_exists: str) -> tuple[str, str]:
+        """The offset of a slot's lanes in their row, and which of them exist."""
         operand = self.form.operands[slot.operand]
-        segment = operand.segments[slot.segment]
-        row, mask = {
-            Index.EDGE: ("edge#", "active#"),
-            Index.LOOKUP: ("knot#", "active#"),
-            Index.SPECIES: ("species#", "active#"),
-            Index.SHARED: ("(0 * row#)", "live#"),
-            self.owner: ("row#", "live#"),
-        }.get(operand.index, ("other#", "active#"))
-        offset = f"{row} * {operand.width} + {operand.start(slot)}"
         if operand.scalar:
-            return offset, mask
-        return f"{offset} + u# * {segment.channel_stride}", f"{mask} & valid#"
+            return str(operand.start(slot)), row_exists
+        stride = operand.segments[slot.segment].channel_stride
+        return f"({operand.start(slot)} + channel * {stride})", f"{row_exists} & is_channel"
 
     def _load(self, slot: Slot) -> _Value:
-        offset, mask = self._place(slot)
-        lines = self.before if mask.startswith("live") else self.inside
-        return self.assign(f"tl.load(in{slot.operand} + ({offset}), {mask}, 0.0)", lines)
+        operand, name = self.form.operands[slot.operand], f"in{_label(slot)}"
+        is_steady = operand.index in (self.owner, Index.SHARED)
+        offset, mask = self._in_row(slot, "is_row" if is_steady else "is_edge")
+        address = f"in{slot.operand} + {self._row_start(operand)} + {offset}"
+        lines = self.before if is_steady else self.inside
+        lines.append(f"{name} = tl.load({address}, {mask}, 0.0)")
+        return _Value(self, name)
 
     def _read(self, slot: Slot) -> _Value | None:
         basis = self.form.operands[slot.operand].segments[slot.segment].basis
@@ -151,84 +208,88 @@ class _Group:
             for c, slots in polynomial
         )
 
-    def _store(self, slot: Slot, value: _Value) -> None:
-        i, operand = slot.operand, self.form.operands[slot.operand]
-        offset, mask = self._place(slot)
-        self.written.add(slot)
-        name = f"tl.broadcast_to({value.name}, [ROWS, {self.lanes}])"
-        if operand.scalar:
-            name = f"tl.sum(tl.where(valid#, {name}, 0.0), 1, keep_dims=True)"
+    def _output_row(self, i: int) -> str:
+        operand = self.form.operands[i]
         if operand.index.is_table:
-            mask = mask.replace("live#", "active#")
-            line = f"tl.atomic_add(out{i} + copy * size{i} + ({offset}), {name}, {mask}, 'relaxed')"
-        else:
-            # Each item has its own copy of a scalar's sum, as it sees only its own channels.
-            start = f"out{i} + item * size{i}" if operand.scalar else f"out{i}"
-            line = f"tl.store({start} + ({offset}), {name}, {mask})"
-        self._lines.append(line)
+            return f"out{i} + copy * size{i} + {self._row_start(operand)}"
+        # Each item has its own copy of a scalar's sum, as it sees only its own channels.
+        own_copy = f" + item * size{i}" if operand.scalar else ""
+        return f"out{i}{own_copy} + {self._row_start(operand)}"
 
-    def _species_lines(self, receiver: str) -> list[str]:
-        needed = Index.SPECIES in self.form.indices
-        return [f"species# = tl.load(species + ({receiver}), active#, 0)"] if needed else []
+    def _store_owned(self, sums: dict[Slot, _Value]) -> None:
+        for i in sorted({slot.operand for slot in sums}):
+            operand, target = self.form.operands[i], self._output_row(i)
+            if self.form.needs_graph:
+                spill_row = "(item * tasks + task)" if operand.scalar else "task"
+                target = f"tl.where(is_spilled, spill{i} + {spill_row} * {operand.width}, {target})"
+            self.after.append(f"target{i} = {target}")
+        for i, index in sorted({slot[:2] for slot in sums}):
+            segment = self.form.operands[i].segments[index]
+            found = {slot.component: v for slot, v in sums.items() if slot[:2] == (i, index)}
+            for m in range(segment.dim):
+                column = [row[m] for row in segment.basis] if segment.basis else None
+                stored = self._combine(column, found) if column else found.get(m)
+                if stored is not None:
+                    self._store(Slot(i, index, m), stored)
+
+    def _store(self, slot: Slot, value: _Value) -> None:
+        operand = self.form.operands[slot.operand]
+        is_owned = operand.index is self.owner
+        row = f"target{slot.operand}" if is_owned else self._output_row(slot.operand)
+        offset, mask = self._in_row(slot, "is_row" if is_owned else "is_edge")
+        stored = f"tl.broadcast_to({value.name}, [ROWS, {self.lanes}])"
+        if operand.scalar and self.lanes > 1:
+            stored = f"tl.sum(tl.where(is_channel, {stored}, 0.0), 1, keep_dims=True)"
+        if operand.index.is_table:
+            self._lines.append(f"tl.atomic_add({row} + {offset}, {stored}, {mask}, 'relaxed')")
+        else:
+            self._lines.append(f"tl.store({row} + {offset}, {stored}, {mask})")
+        self.written.add(slot)
 
     def lines(self, first_item: int) -> list[str]:
-        """A loop over this program's tiles of rows."""
-        if self.form.needs_graph:
-            walk = [
-                "sample# = row# // owners",
-                "start# = tl.load(first_edges + (row# - sample# * owners), live#, 0)",
-                "degree# = tl.load(first_edges + (row# - sample# * owners) + 1, live#, 0) - start#",
-                "most# = tl.max(degree#)",
-                "k# = 0 * most#",
-                "while k# < most#:",
-                "    active# = k# < degree#",
-                "    edge# = tl.load(edges + start# + k#, active#, 0)",
-                "    other# = tl.load(neighbors + start# + k#, active#, 0) + sample# * others",
-                "    k# += 1",
-            ]
-            if any(operand.index is Index.LOOKUP for operand in self.form.operands):
-                walk.append("    knot# = tl.load(lookup + edge#, active#, 0)")
-            own = self.owner is Index.RECEIVER
-            receiver = "row# - sample# * owners" if own else "other# - sample# * others"
-            walk += _indent([*self._species_lines(receiver), *self.inside])
+        walk = _OVER_EDGES if self.form.needs_graph else _OVER_ROWS
+        return _fill(
+            _OVER_TILES,
+            first_item=first_item,
+            next_item=first_item + self.blocks,
+            lanes=self.lanes,
+            channels=self.channels,
+            tasks=_fill(walk, before=self.before, inside=self.inside, after=self.after),
+        )
+
+
+def _fill(template: str, **parts: int | list[str]) -> list[str]:
+    """Like ``str.format``, but a list of lines takes the indentation of its place."""
+    lines = []
+    for line in template.splitlines():
+        part = parts.get(line.strip(" {}"))
+        if isinstance(part, list):
+            lines += [line[: line.index("{")] + each for each in part]
         else:
-            walk = ["active# = live#", *self._species_lines("row#"), *self.inside]
-        body = [
-            "row# = tile# * ROWS + tl.arange(0, ROWS)[:, None]",
-            "live# = row# < rows",
-            *self.before,
-            *walk,
-            *self.after,
-            "tile# += tl.num_programs(0) // ITEMS",
-        ]
-        lines = [
-            f"u# = (item - {first_item}) * {self.lanes} + tl.arange(0, {self.lanes})[None, :]",
-            f"valid# = u# < {self.channels}",
-            "tile# = program // ITEMS",
-            "while tile# * ROWS < rows:",
-            *_indent(body),
-        ]
-        test = f"if (item >= {first_item}) & (item < {first_item + self.blocks}):"
-        return [test, *(line.replace("#", f"_{first_item}") for line in _indent(lines))]
+            lines.append(line.format(**parts))
+    return lines
 
 
-def _indent(lines: list[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
+def size_parameters(wanted: tuple[int, ...]) -> list[str]:
+    return [*(f"size{i}" for i in wanted), "tasks", "shares", "owners", "others", "copies"]
 
 
-def generate(form: EdgeProduct, owner: Index, wanted: tuple[int, ...]) -> Source:
+def generate(
+    form: EdgeProduct, owner: Index, wanted: tuple[int, ...], most_lanes: int, most_sums: int
+) -> Source:
     """The derivatives by ``wanted``, with edges grouped by their ``owner``."""
-    groups = [_Group(form, owner, wanted, paths) for paths in _group_paths(form, wanted)]
+    grouped = _group_paths(form, wanted, most_sums)
+    groups = [_Group(form, owner, wanted, paths, most_lanes) for paths in grouped]
     parameters = [
         *(f"in{i}" for i in range(len(form.operands))),
         *(f"out{i}" for i in wanted),
-        *("first_edges", "edges", "neighbors", "lookup", "species"),
-        *(f"size{i}" for i in wanted),
-        *("rows", "owners", "others", "copies"),
+        *(f"spill{i}" for i in wanted),
+        *(*Shares._fields, "lookup", "species"),
+        *size_parameters(wanted),
         *(f"{name}: tl.constexpr" for name in ("ROWS", "ITEMS", "REAL")),
     ]
     body = [
-        "program = tl.program_id(0).to(tl.int64)",
+        "program = tl.program_id(0).to(tl.int64)",  # so every offset has 64 bits
         "item = program % ITEMS",
         "copy = program % copies",
     ]
@@ -246,5 +307,5 @@ def generate(form: EdgeProduct, owner: Index, wanted: tuple[int, ...]) -> Source
             for m in range(segment.dim if segment.channels else 0)
         )
     )
-    text = "\n".join([f"def kernel({', '.join(parameters)}):", *_indent(body), ""])
+    text = "\n    ".join([f"def kernel({', '.join(parameters)}):", *body]) + "\n"
     return Source(text, items, max((group.lanes for group in groups), default=1), partly_written)

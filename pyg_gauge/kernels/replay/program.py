@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ... import _private
 from ..threads import import_compiled
-from . import passes
+from . import cuda_graphs, passes
 from .memory import Memory, factor_matrix
 from .runners import Runner
 from .steps import Buffer, Phase, Step, Trace
@@ -77,6 +77,9 @@ class Program:
             for steps in groups
         ]
         self._runners = [Runner(phase.steps, memory, point) for phase in phases]
+        self._graphs = None
+        if cuda_graphs.exist_on(device):
+            self._graphs = cuda_graphs.CudaGraphs(phases, self._runners, memory, device)
         used = {b for p in phases for step in p.steps for b in step.touched()}
         used.update(view.buffer for p in phases for view in p.outputs if view is not None)
         self._inputs = [
@@ -101,12 +104,17 @@ class Program:
             for target, source in zip(self._inputs[phase], inputs, strict=True):
                 if target is not None:
                     target.copy_(source)
-            self._runners[phase].run()
+            if self._graphs is None:
+                self._runners[phase].run()
+            else:
+                self._graphs.run(phase, point)
             return [None if each is None else each.clone() for each in self._outputs[phase]]
 
     def _bind(self, point: tuple[int, ...]) -> None:
-        self._point = ()  # until all of it has succeeded
-        moved = self._memory.resize(point)
+        has_failed, self._point = not self._point, ()  # until all of it has succeeded
+        moved = self._memory.resize(point) or has_failed
+        if moved and self._graphs is not None:
+            self._graphs.forget()
         for runner in (*self._runners, *(each.runner for each in self._constants if moved)):
             runner.bind(point)
         self._point = point
