@@ -117,7 +117,8 @@ def graph(nodes, device="cpu"):
 
 def check(replay, *arguments):
     """Results, gradients and running statistics equal those of an eager call."""
-    twin, outcomes = copy.deepcopy(replay.module), []
+    with torch.inference_mode(False):
+        twin, outcomes = copy.deepcopy(replay.module), []
     for function, module in ((replay, replay.module), (twin, twin)):
         out, gradients = tensors_in(function(*arguments)), []
         if out[0].requires_grad:
