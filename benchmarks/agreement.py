@@ -92,7 +92,13 @@ def nequip(model, head):
     return NequIPCalculator._from_saved_model(model, chemical_species_to_atom_type_map=True)
 
 
-PEERS = {"sevenn": sevenn, "nequix": nequix, "nequip": nequip}
+def mace(model, head):
+    from mace.calculators import MACECalculator
+
+    return MACECalculator(model, default_dtype="float32", **({"head": head} if head else {}))
+
+
+PEERS = {"mace": mace, "sevenn": sevenn, "nequix": nequix, "nequip": nequip}
 
 
 def peer_calculator(model, head):

@@ -7,10 +7,12 @@ from .icosahedral import IcoClassifier, IcoUNet
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
 from .potentials.base import Potential
+from .potentials.mace import MACE
 from .potentials.nequip import NequIP
 from .saved import load_model, load_pretrained, save_model
 
 __all__ = [
+    "MACE",
     "Energetics",
     "ForceField",
     "IcoClassifier",

@@ -85,6 +85,13 @@ class AtomisticModel(torch.nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} gives no energies of atoms")
 
+    def element_pairs(self, z: Tensor, batch: Tensor | None = None) -> Tensor | None:
+        """The kinds of pair in these structures, if the model has radial tables for each kind.
+
+        Such a model's :meth:`atom_energies` takes them as ``pairs``, and can then be replayed.
+        """
+        return None
+
     def _search_inputs(self, data: Data) -> Tensor:
         """All that the neighbours depend on, in a row for each atom, which batches like pos."""
         rows = torch.constant_pad_nd(data.pos.detach(), (0, 1), self.cutoff)

@@ -59,6 +59,23 @@ class EdgeGradients(torch.nn.Module):
     def __init__(self, model: AtomisticModel) -> None:
         super().__init__()
         self.model = model
+        self.pairs: Tensor | None = None
+
+    def expect_atoms(self, z: Tensor, batch: Tensor | None = None) -> None:
+        """Note the pairs of elements to come, for a model that has tables for each.
+
+        A replay treats them as it does weights: it builds the tables again when they change, and
+        records again when they are a new tensor. So they are replaced in place while they fit.
+        """
+        needed, held = self.model.element_pairs(z, batch), self.pairs
+        if needed is None or held is None:
+            self.pairs = needed
+        elif not torch.isin(needed, held).all():
+            both = torch.cat([needed, held[~torch.isin(held, needed)], held])
+            if len(needed) <= len(held):
+                held.copy_(both[: len(held)])
+            else:
+                self.pairs = both[: len(needed) * 5 // 4].clone()
 
     def forward(
         self,
@@ -71,7 +88,8 @@ class EdgeGradients(torch.nn.Module):
         """With an ``exchange``, only the first ``owned`` atoms count."""
         with torch.enable_grad():
             vectors = vectors.detach().requires_grad_()
-            energies = self.model.atom_energies(z, edge_index, vectors, exchange)
+            pairs = {} if self.pairs is None else {"pairs": self.pairs}
+            energies = self.model.atom_energies(z, edge_index, vectors, exchange, **pairs)
             energies = energies if owned is None else energies[:owned]
             (gradients,) = torch.autograd.grad(energies.sum(), vectors)
         return energies.detach(), gradients
@@ -88,7 +106,8 @@ class Evaluator:
 
     def __init__(self, model: AtomisticModel, skin: float = 0.0, replay: bool = True) -> None:
         self.model, self.neighbors = model, NeighborList(model.cutoff, skin)
-        self.step: Any = Replay(EdgeGradients(model)) if replay else EdgeGradients(model)
+        self.gradients = EdgeGradients(model)
+        self.step: Any = Replay(self.gradients) if replay else self.gradients
         self._checked = b""
 
     def __call__(self, structures: Sequence[Any]) -> list[Evaluation]:
@@ -113,10 +132,13 @@ class Evaluator:
         """The fields of :class:`Evaluation` after the first, for all structures together."""
         if not len(z):
             raise ValueError("Expected one or more atoms")
-        if z.tobytes() != self._checked:
-            self.model.check_structure(Data(z=torch.from_numpy(z), pos=torch.from_numpy(now.pos)))
-            self._checked = z.tobytes()
         weight = next(self.model.parameters())
+        if (atoms := z.tobytes() + now.graph.tobytes()) != self._checked:
+            self.model.check_structure(Data(z=torch.from_numpy(z), pos=torch.from_numpy(now.pos)))
+            with torch.inference_mode(False):
+                on_device = (torch.as_tensor(a, device=weight.device) for a in (z, now.graph))
+                self.gradients.expect_atoms(*on_device)
+            self._checked = atoms
         pairs = self.neighbors(now, torch.promote_types(weight.dtype, torch.float32))
         with torch.inference_mode(False), torch.no_grad():
             inputs = (torch.as_tensor(each, device=weight.device) for each in (z, *pairs[:2]))

@@ -12,13 +12,14 @@ from .icosahedral import IcoClassifier, IcoUNet
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
 from .potentials.files import read_potential
+from .potentials.mace import MACE
 from .potentials.nequip import NequIP
 
 FORMAT_VERSION = 1
 # Loading builds one of these and nothing else, so a model's author runs no code of theirs.
 ARCHITECTURES: dict[str, Any] = {
     cls.__name__: cls
-    for cls in (MoleculeNet, IcoClassifier, IcoUNet, MeshClassifier, MeshUNet, NequIP)
+    for cls in (MoleculeNet, IcoClassifier, IcoUNet, MeshClassifier, MeshUNet, NequIP, MACE)
 }
 _PRETRAINED = Path(__file__).parent / "pretrained"
 _DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}

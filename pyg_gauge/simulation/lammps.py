@@ -80,8 +80,9 @@ class _PairStyle:
         self.comm: Any = lmp.get_mpi_comm() if is_parallel else None
         if is_parallel and self.comm is None:
             raise ModuleNotFoundError("LAMMPS on several ranks needs mpi4py")
+        self.gradients = EdgeGradients(model)
         # A replay could not call MPI.
-        self.step = Replay(EdgeGradients(model)) if self.comm is None else EdgeGradients(model)
+        self.step = Replay(self.gradients) if self.comm is None else self.gradients
 
     def compute_descriptors(self, data: Any) -> None:
         """The forces are computed in one piece, with no descriptors."""
@@ -132,6 +133,7 @@ class _PairStyle:
 
         device = next(self.model.parameters()).device
         inputs: list[Any] = [torch.as_tensor(a, device=device) for a in (z, edge_index, vectors)]
+        self.gradients.expect_atoms(inputs[0])
         if self.comm is not None:
             inputs += Halo(self.comm, ids[atoms], distinct[is_foreign]), len(atoms)
         with torch.no_grad():

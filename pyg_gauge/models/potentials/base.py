@@ -57,9 +57,12 @@ class Potential(AtomisticModel):
         """Give the splines as many intervals as the radial functions need. Returns their error."""
         raise NotImplementedError
 
+    def _energies_of_atoms(self, data: Data) -> Tensor:
+        return self.atom_energies(data.z.long(), *self.edges(data))
+
     def forward(self, data: Data) -> Tensor:
         """Return the float64 energy of each graph of a ``Data`` or ``Batch``."""
-        energies = self.atom_energies(data.z.long(), *self.edges(data))
+        energies = self._energies_of_atoms(data)
         if data.batch is None:
             return energies.sum(dim=0, keepdim=True)
         graphs = getattr(data, "num_graphs", None) or int(data.batch.max()) + 1

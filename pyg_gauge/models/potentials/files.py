@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .base import Potential
+from .mace_file import is_mace, is_mace_checkpoint, read_mace
 from .sevennet_file import is_sevennet, read_sevennet
 from .torch_file import load_torch_file
 
@@ -33,6 +34,10 @@ def _read(path: Path, head: str | None) -> Any:
     if not zipfile.is_zipfile(path):
         raise ValueError(f"it is cut short, or {_FOREIGN}")
     saved = load_torch_file(path)
+    if is_mace(saved):
+        return read_mace(saved, head).float()
+    if is_mace_checkpoint(saved):
+        raise ValueError("it holds MACE's weights without their architecture. Give the .model file")
     if is_sevennet(saved):
         return read_sevennet(saved, head)
     raise ValueError(_FOREIGN)

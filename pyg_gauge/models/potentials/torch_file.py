@@ -79,7 +79,8 @@ def class_name(value: Any) -> str:
 
 def children(module: StandIn) -> dict[str, StandIn]:
     """The submodules of a pickled ``torch.nn.Module``, in their order."""
-    return {name: child for name, child in module.state["_modules"].items() if child is not None}
+    found = module.state.get("_modules", {})  # a module of torch.fx is pickled as a call
+    return {name: child for name, child in found.items() if child is not None}
 
 
 def named_tensors(module: StandIn, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
