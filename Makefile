@@ -19,11 +19,16 @@ test: install
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # The kernels on a processor with AVX2 and nothing wider, and on an emulated aarch64 one.
-# The host is x86-64 Debian. Emulated Python cannot start another, so those tests stay out.
+# The host is x86-64 Debian. Emulation is slow, so it takes only what runs each kind of machine code.
 test-cpus: install build/aarch64/.installed
 	ATEN_CPU_CAPABILITY=avx2 NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma \
 		$(BIN)/pytest tests/kernels
-	build/aarch64/python -m pytest tests/kernels --ignore tests/kernels/test_processes.py
+	build/aarch64/python -m pytest tests/nn/test_permutation_layers.py \
+		tests/kernels/test_processes.py::test_numbas_threads_serve_where_torch_has_no_openmp \
+		tests/kernels/test_replay.py::test_training_on_forces_at_sizes_that_were_never_recorded \
+		tests/kernels/test_ops.py::test_results_do_not_depend_on_the_thread_count \
+		tests/kernels/test_ops.py::test_edges_edited_in_place \
+		tests/kernels/test_ops.py::test_partials_match_the_definition
 
 build/aarch64/.installed: tools/install-aarch64
 	PYTHON=$(PYTHON) tools/install-aarch64 $(@D)
