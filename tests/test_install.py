@@ -38,11 +38,12 @@ def imported_packages(path):
 def test_all_that_the_package_imports_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    needs = project["dependencies"] + extras["all"] + extras["scatter"] + extras["cluster"]
+    needs = project["dependencies"] + [n for name in extras if name != "dev" for n in extras[name]]
     declared = {re.match(r"[\w-]+", each)[0].replace("-", "_") for each in needs}
     imported = {name for path in ROOT.glob("pyg_gauge/**/*.py") for name in imported_packages(path)}
-    # Triton comes with torch's builds for CUDA.
-    assert imported - declared - sys.stdlib_module_names == {"triton"}
+    declared |= {"torch_sim"} if "torch_sim_atomistic" in declared else set()
+    # These come with torch's builds for CUDA, and with the user's own LAMMPS.
+    assert imported - declared - sys.stdlib_module_names == {"triton", "lammps"}
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])

@@ -286,6 +286,7 @@ BASES = (
     *(MessagePassing, Data, InMemoryDataset, lightning.LightningModule, lightning.Callback),
 )
 OVERRIDDEN = {"_apply", "_load_from_state_dict", "_process", "_set_jittable_templates"}
+TORCH_SIM_INTERFACE = {"_device", "_dtype"}  # which its models are meant to set
 NAMED_TUPLE_API = {"_asdict", "_fields", "_make", "_replace"}
 
 
@@ -340,7 +341,7 @@ def foreign_private_names(tree, ours):
     for cls in nodes(tree, ast.ClassDef):
         if cls.bases:
             found |= inherited_attributes().intersection(defined_attributes(cls))
-    return set(filter(is_private, found)) - OVERRIDDEN
+    return set(filter(is_private, found)) - OVERRIDDEN - TORCH_SIM_INTERFACE
 
 
 def test_private_names_are_in_one_file():
