@@ -38,7 +38,8 @@ build/aarch64/.installed: tools/install-aarch64
 test-old-e3nn: build/old-e3nn/.installed
 	build/old-e3nn/bin/pytest tests/test_e3nn_versions.py tests/groups tests/testing \
 		tests/nn/test_fused_tensor_product.py tests/nn/test_tensor_product_conv.py \
-		tests/nn/test_symmetric_contraction.py tests/models/test_format.py tests/models/test_untrusted.py
+		tests/nn/test_symmetric_contraction.py tests/models/test_format.py \
+		tests/models/test_mace.py tests/models/test_untrusted.py
 
 build/old-e3nn/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
