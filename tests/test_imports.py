@@ -11,7 +11,17 @@ LEVELS = [
     *("groups", "kernels", "geometry", "nn", "transforms", "readers", "datasets"),
     *("models", "simulation", "plot", "train", "testing", "commands", "cli"),
 ]
-EXTRAS = "ase", "lightning", "matplotlib", "qm9pack", "rdkit", "trimesh", "xarray"
+EXTRAS = (
+    "ase",
+    "lightning",
+    "matplotlib",
+    "openpyxl",
+    "pandas",
+    "qm9pack",
+    "rdkit",
+    "trimesh",
+    "xarray",
+)
 
 
 def imported_levels(path):

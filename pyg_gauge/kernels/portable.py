@@ -80,7 +80,7 @@ def _selection(form: Form, i: int, tensor: Tensor, wiring: Wiring) -> Tensor | N
     first = in_range(index.value, wiring.table_rows(index), len(tensor) - span + 1)
     if index is Index.SPECIES and form.needs_graph:
         first = first[in_range("edge_index", wiring.edges()[1], len(first))]
-    return first[:, None] + torch.arange(span).to(first)
+    return first[:, None] + torch.arange(span, device=first.device)
 
 
 def _product_partials(

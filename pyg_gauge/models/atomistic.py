@@ -17,7 +17,7 @@ Exchange = Callable[[Tensor], Tensor]
 
 
 class Edges(NamedTuple):
-    index: Tensor  # [2, E]
+    index: Tensor  # type: ignore[assignment]  # [2, E]
     vectors: Tensor  # [E, 3], in the dtype of the positions
 
 

@@ -83,7 +83,8 @@ def _volumes(data: Data) -> Tensor:
     """Infinite for a graph with no periodic axis."""
     if "cell" not in data:
         raise ValueError("Stress needs a 'cell'")
-    volumes = torch.linalg.det(data.cell.detach().reshape(-1, 3, 3).to(data.pos)).abs()
+    a, b, c = data.cell.detach().reshape(-1, 3, 3).to(data.pos).unbind(1)
+    volumes = (a * torch.linalg.cross(b, c)).sum(1).abs()  # det would make a GPU wait
     if "pbc" in data:
         volumes = volumes.where(data.pbc.reshape(-1, 3).any(dim=1), torch.inf)
     expect(

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import constants
 
-_MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null"}
+_FAILED_FORMULAS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+_MISSING = {"", "nan", "-nan", "na", "n/a", "<na>", "null", *_FAILED_FORMULAS}
 # Each unit's size in eV, and how files spell it. Au is gold.
 ENERGY_UNITS = {
     "eV": (1.0, "ev"),

@@ -5,7 +5,9 @@ import torch
 from pyg_gauge.readers.labels import Classes, is_missing, to_numbers
 
 
-@pytest.mark.parametrize("value", [None, "", " NaN ", "NA", "#N/A", "null", np.float32("nan")])
+@pytest.mark.parametrize(
+    "value", [None, "", " NaN ", "NA", "#N/A", "#DIV/0!", "null", np.float32("nan")]
+)
 def test_missing_is_the_same_for_numbers_and_classes(value):
     assert is_missing(value)
     assert np.isnan(to_numbers(value)).all()

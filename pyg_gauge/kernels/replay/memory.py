@@ -58,7 +58,7 @@ class Memory:
                 self._tensors[view] = tensor.set_(storage, *self._layout(view))
             if any(find(Affine, view)):
                 self._varying.append((tensor, view))
-                self._layouts = None
+                self._layouts: np.ndarray | None = None
         return self._tensors[view]
 
     def _layout(self, view: View) -> tuple[int, list[int], list[int]]:

@@ -128,7 +128,7 @@ class Recording(_private.TorchDispatchMode):
         only_views = all(is_alias) and (not written or torch.Tag.inplace_view in op.tags)
         if not only_views and op.overloadpacket not in _ALLOCATIONS:
             fresh = tuple(each for each in results if isinstance(each, View))
-            self._steps.append(Step(op, *described, results, (*written, *fresh)))
+            self._steps.append(Step(op, described[0], described[1], results, (*written, *fresh)))
 
 
 class _EscapeWatch(TorchFunctionMode):

@@ -91,7 +91,8 @@ class _Case:
     def __init__(
         self, owner: Replay, state: ModuleState, learns: bool, device: torch.device
     ) -> None:
-        self.owner, self.module, self.device = weakref.proxy(owner), owner.module, device
+        self.owner: Replay = weakref.proxy(owner)
+        self.module, self.device = owner.module, device
         self.trained = state.trained if learns else []
         self.template = Template(extrapolates=state.is_ours)
         self.program: Program | None = None

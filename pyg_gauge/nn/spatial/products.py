@@ -30,7 +30,7 @@ class Weights(NamedTuple):
     """
 
     name: str
-    index: Index
+    index: Index  # type: ignore[assignment]
     blend: str | None = None
     terms: int = 1
 

@@ -186,7 +186,7 @@ class RadialTable(torch.nn.Module):
             self._place_knots()
         return self
 
-    def _load_from_state_dict(self, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
         self._place_knots()
 

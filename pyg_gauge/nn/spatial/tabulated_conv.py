@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -94,7 +94,9 @@ class TabulatedConv(FusedMessagePassing):
         out = self.out_fields.split(x_j.new_zeros(*x_j.shape[:-1], self.out_fields.dim))
         parts = zip(self._routes, self._couplings, radials, strict=True)
         for (first, degree, target), symbols, radial in parts:
-            kernel = torch.einsum("ijk,ej->eik", symbols.like(table), harmonics[degree])
+            kernel = torch.einsum(
+                "ijk,ej->eik", cast(Constant, symbols).like(table), harmonics[degree]
+            )
             out[target] = out[target] + radial[..., None] * (fields[first] @ kernel)
         return self.out_fields.join(out)
 
