@@ -58,7 +58,7 @@ rows = {size: [] for size in options.batch_sizes}
 for size in options.batch_sizes * options.rounds:
     with tempfile.TemporaryDirectory() as folder:
         parameters, speed = mace(Path(folder), size)
-        arguments = ["atoms", str(options.train), "--minutes=0.25", f"--batch-size={size}"]
+        arguments = ["atoms", str(options.train), "--minutes=0.5", f"--batch-size={size}"]
         (ours,) = train_all({Path(folder) / "ours": arguments})
     rate = ours["samples_per_second"]
     rows[size].append((speed, rate, rate / speed))

@@ -22,7 +22,9 @@ def test_a_smiles_is_right_to_its_stated_error(qm9, target, decimals, capsys):
     assert f"mean error {error:.2g}" in note
     assert "from SMILES" in note
     assert len(value.partition(".")[2]) == decimals
-    assert float(value) == pytest.approx(ethanol.y[0, qm9.target_index(target)], abs=2 * error)
+    assert float(value) == pytest.approx(
+        float(ethanol.y[0, qm9.target_index(target)]), abs=2 * error
+    )
 
 
 def test_each_kind_of_input_gets_its_own_error(tmp_path, capsys):
