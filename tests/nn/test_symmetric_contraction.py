@@ -17,7 +17,12 @@ def e3nn_couplings(degree):
     chains = single = [(irrep, row) for (_, irrep), row in zip(INPUT, rows, strict=True)]
     for _ in range(degree - 1):
         chains = [
-            (c, torch.einsum("ijk,i...,jb->k...b", o3.wigner_3j(a.l, b.l, c.l, u.dtype), u, v))
+            (
+                c,
+                torch.einsum(
+                    "ijk,i...,jb->k...b", o3.wigner_3j(a.l, b.l, c.l, dtype=u.dtype), u, v
+                ),
+            )
             for a, u in chains
             for b, v in single
             for c in a * b
