@@ -28,6 +28,7 @@ def structures():
     perovskite = Atoms("SrTiO3", scaled_positions=sites, cell=[3.9] * 3, pbc=True)
     slab = build.fcc111("Cu", (2, 2, 3), vacuum=6.0)
     build.add_adsorbate(slab, "O", 1.3, "fcc")
+    slab.info.clear()  # mace-torch fails on the arrays in it
     one_atom = build.bulk("Cu")
     one_atom.set_cell(one_atom.cell @ [[1.02, 0.03, 0], [0, 0.97, 0.01], [0, 0, 1]])
     found = {
@@ -61,9 +62,12 @@ def phonons(calculator):
     return np.sign(squares) * np.sqrt(abs(squares)) * units.s / (2e12 * np.pi)
 
 
-def evaluate(calculator):
+def evaluate(calculator, elements=range(119)):
+    """The results for all structures that hold only these ``elements``."""
     results = {}
     for name, atoms in structures().items():
+        if not set(atoms.numbers) <= set(elements):
+            continue
         atoms.calc = calculator
         results[name] = {
             "energy": float(atoms.get_potential_energy()) / len(atoms),
@@ -71,7 +75,9 @@ def evaluate(calculator):
         }
         if atoms.pbc.all():
             results[name]["stress"] = atoms.get_stress().tolist()
-    return results | {"silicon's phonons": {"phonons": phonons(calculator).tolist()}}
+    if "silicon" in results:
+        results["silicon's phonons"] = {"phonons": phonons(calculator).tolist()}
+    return results
 
 
 def sevenn(model, head):
@@ -107,11 +113,11 @@ def peer_calculator(model, head):
     return make(model, head)
 
 
-def peer_results(arguments, store):
+def peer_results(arguments, store, elements):
     if not store.exists():
         head = ["--head", arguments.head] if arguments.head else []
         command = [arguments.python, __file__, arguments.model, "-", "--store", store, *head]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        subprocess.run(command, input=json.dumps(elements).encode(), check=True, stdout=sys.stderr)
     return json.loads(store.read_text())
 
 
@@ -131,15 +137,18 @@ def main():
     parser.add_argument("--store", type=Path)
     arguments = parser.parse_args()
     if arguments.python == "-":  # this is the peer
-        results = evaluate(peer_calculator(arguments.model, arguments.head))
+        results = evaluate(peer_calculator(arguments.model, arguments.head), json.load(sys.stdin))
         arguments.store.write_text(json.dumps(results) + "\n")
         return 0
 
     from pyg_gauge import models
 
+    model = models.load_model(arguments.model, arguments.head)
     with tempfile.TemporaryDirectory() as folder:
-        theirs = peer_results(arguments, arguments.store or Path(folder) / "peer.json")
-    ours = evaluate(models.Calculator(models.load_model(arguments.model, arguments.head)))
+        theirs = peer_results(
+            arguments, arguments.store or Path(folder) / "peer.json", model.elements
+        )
+    ours = evaluate(models.Calculator(model), model.elements)
     found = errors(ours, theirs)
     worst = {key: max(each.get(key, 0) for each in found.values()) for key in LIMITS}
     print(" " * 18, *(f"{unit:>9}" for unit in UNITS))

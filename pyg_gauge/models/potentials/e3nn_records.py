@@ -66,9 +66,9 @@ def flat_weight(matrices: Sequence[Matrix], gain: float = 1.0) -> Tensor:
     return torch.cat(parts, dim=-1)
 
 
-def silu_factor(activation: StandIn | None) -> float:
+def silu_factor(activation: Any) -> float:
     """The constant that ``normalize2mom`` multiplies SiLU by. e3nn estimates it at random."""
-    function = getattr(activation, "f", None)
+    function: Any = getattr(activation, "f", None)
     name = getattr(function, "origin", "none")
     if name not in ("torch.nn.functional.silu", "torch.nn.modules.activation.SiLU"):
         is_built_in = name == "builtins.getattr"  # as torch.tanh is pickled

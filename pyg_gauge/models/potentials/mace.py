@@ -65,7 +65,8 @@ class MACE(Potential):
         count, self.scale = len(self.elements), scale
         self.basis, self.table = RadialBasis(cutoff, **basis), nn.RadialTable(cutoff, lmax)
         self.layers: Any = torch.nn.ModuleList(_Layer(count, lmax, **each) for each in layers)
-        self.embedding = torch.nn.Parameter(torch.randn(count, self.layers[0].up.in_fields.dim))
+        width = field_type(layers[0]["fields"][0]).dim
+        self.embedding = torch.nn.Parameter(torch.randn(count, width))
         self.repulsion = None if repulsion is None else _Repulsion(cutoff, **repulsion)
 
     def atom_energies(

@@ -93,7 +93,7 @@ def named_tensors(module: StandIn, prefix: str = "") -> Iterator[tuple[str, Tens
         yield from named_tensors(child, f"{prefix}{name}.")
 
 
-def load_torch_file(path: str | Path, member: str = "data.pkl") -> Any:
+def load_torch_file(path: str | Path | IO[bytes], member: str = "data.pkl") -> Any:
     """What was saved, on the CPU. ``member`` is the pickle's name inside the archive."""
     try:
         with zipfile.ZipFile(path) as archive:
