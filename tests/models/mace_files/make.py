@@ -119,10 +119,10 @@ def build(degree, channels, options):
     return modules.ScaleShiftMACE(scale.tolist(), shift.tolist(), **defaults | options)
 
 
-def normalize(model):
+def normalize(model, samples):
     """Scale the weights until every layer matters, and energies and forces are of ordinary size."""
     known = set(model.atomic_numbers.tolist())
-    samples = [atoms for atoms in structures()[:3] if known.issuperset(atoms.numbers)]
+    samples = [atoms for atoms in samples if known.issuperset(atoms.numbers)]
 
     def rescale(layer, measured, size):
         seen = []
@@ -189,7 +189,8 @@ def main():
                 | {"atomic_numbers": elements, "radial_MLP": [8]}
             )
         model = build(degree, 128 if published else 4, options)
-        normalize(model)
+        diamond = ase.build.bulk("C")  # so dense that random polynomials would explode on it
+        normalize(model, structures()[:3] + [diamond] * bool(published))
         if published:
             torch.save(model, published / f"mace-{name}.model")
             continue
