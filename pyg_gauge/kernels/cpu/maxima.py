@@ -6,6 +6,7 @@ from functools import cache, partial
 
 from torch import Tensor
 
+from ..forms.calculus import total
 from ..memory import allocate
 from ..wiring import Shuffle
 from .code import Lanes, Pointer, Value
@@ -39,29 +40,48 @@ class _Shuffler:
         with code.when(self.moves(edge)):
             with code.over_channels(self.width) as step:
                 step.store(spare, step.read(row))
-            sources = self._sources + (self._kinds + edge).load() * (2 * self.dim)
+            move = self._mover(self._sources + (self._kinds + edge).load() * (2 * self.dim), back)
+            moved = code.local(code.real, self.dim)
             with code.loop(0, self.fields) as field:
-                self._move_field(self._columns + field * self.dim, sources, row, spare, back)
+                places = [(self._columns + field * self.dim + m).load() for m in range(self.dim)]
+                moved.store(move([(row + place).load() for place in places]))
+                for m, place in enumerate(places):
+                    (spare + place).store((moved + m).load())
         return self.moves(edge).choose(spare, row)
 
-    def _move_field(
-        self, columns: Pointer, sources: Pointer, row: Pointer, out: Pointer, back: bool
-    ) -> None:
-        code = self.code
-        places = [(columns + m).load() for m in range(self.dim)]
-        for place in places:
-            (out + place).store(code.constant(0.0))
-        for m, place in enumerate(places):
-            first, stop = (sources + 2 * m).load(), (sources + 2 * m + 1).load() + 1
-            count = (stop - first).to_real()
-            with code.loop(first, stop) as n:
-                other = (columns + n).load()
-                if back:
-                    (out + other).store((out + other).load() + (row + place).load() / count)
-                else:
-                    (out + place).store((out + place).load() + (row + other).load())
-            if not back:  # exactly as portable.py rounds, which must find the same winners
-                (out + place).store((out + place).load() / count)
+    def _mover(self, sources: Pointer, back: bool) -> Callable[[list[Value]], Value]:
+        """From a field's components to the moved field, which has a lane for each."""
+        code, dim = self.code, self.dim
+        firsts, lasts = code.local(code.real, dim), code.local(code.real, dim)
+        for m in range(dim):
+            (firsts + m).store((sources + 2 * m).load().to_real())
+            (lasts + m).store((sources + 2 * m + 1).load().to_real())
+        counts = lasts.load(dim) - firsts.load(dim) + code.constant(1.0, dim)
+        shares = code.constant(1.0, dim) / counts
+
+        def lanes_reached_by(m: int) -> Value:
+            if back:
+                source = code.constant([float(n) for n in range(dim)], dim)
+                first, last = ((each + m).load().splat(dim) for each in (firsts, lasts))
+            else:
+                source, first, last = (
+                    code.constant(float(m), dim),
+                    firsts.load(dim),
+                    lasts.load(dim),
+                )
+            return first.compare("<=", source) & source.compare("<=", last)
+
+        reached, zero = [*map(lanes_reached_by, range(dim))], code.constant(0.0, dim)
+
+        def move(components: list[Value]) -> Value:
+            vectors = [each.splat(dim) for each in components]
+            if back:
+                vectors = [v * shares.shuffle(shares, [m] * dim) for m, v in enumerate(vectors)]
+            sums = total(lanes.select(v, zero) for lanes, v in zip(reached, vectors, strict=True))
+            # Exactly as portable.py rounds, which must find the same winners
+            return sums if back else sums / counts
+
+        return move
 
 
 class _RowSums:
@@ -115,10 +135,10 @@ def _emit_hand_back(itemsize: int, width: int, *regular: int) -> Frame:
     frame = Frame(itemsize, _INDICES, inputs=3, outputs=1)
     (x, best, values), shuffler = frame.inputs, _Shuffler(frame, width, *regular)
     sums, won = _RowSums(frame, width), frame.scratch(width)
-    total = sums.new()
+    received = sums.new()
     with frame.rows() as row:
         for step in sums.columns():
-            step.store(total, step.constant(0))
+            step.store(received, step.constant(0))
         with frame.edges(row, width) as (edge, receiver):
             message = shuffler.moved(edge, x(row))
             for step in sums.columns():
@@ -126,9 +146,9 @@ def _emit_hand_back(itemsize: int, width: int, *regular: int) -> Frame:
                 step.store(won, is_best.select(step.read(values(receiver)), step.constant(0)))
             share = shuffler.moved(edge, won, back=True)
             for step in sums.columns():
-                step.store(total, step.load(total) + step.load(share))
+                step.store(received, step.load(received) + step.load(share))
         for step in sums.columns():
-            step.write(frame.outputs[0](row), step.load(total))
+            step.write(frame.outputs[0](row), step.load(received))
     return frame
 
 
