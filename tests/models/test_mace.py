@@ -16,6 +16,7 @@ from pyg_gauge.datasets import from_ase
 from pyg_gauge.kernels import Replay
 from pyg_gauge.models.potentials.mace_file import read_mace
 from pyg_gauge.models.potentials.torch_file import children, load_torch_file
+from pyg_gauge.train import Soap
 
 FILES = Path(__file__).parent / "mace_files"
 FAMILIES = "mp-0", "mp-0b", "mp-0b2-large", "mpa-0", "off23", "plain"
@@ -70,6 +71,10 @@ def test_every_weight_learns_from_forces():
     out = models.ForceField(model)(from_ase(build.molecule("CH3CH2OH")))
     (out.energy.sum() + out.forces.square().sum()).backward()
     assert [name for name, each in model.named_parameters() if not each.grad.any()] == []
+    skip = model.layers[0].skip.weight
+    before = skip.detach().clone()
+    Soap(model).step()
+    assert (skip != before).any(dim=1).tolist() == [True, True, True, False]  # no silicon here
 
 
 def test_tables_are_for_the_pairs_within_each_structure():

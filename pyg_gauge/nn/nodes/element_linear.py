@@ -72,8 +72,8 @@ class ElementLinear(torch.nn.Module):
         return block_views(self.weight, self._mixing.blocks)
 
     def weight_matrices(self, weight: Tensor) -> list[Tensor]:
-        """The dense matrices in a tensor of the shape of ``self.weight``, for optimizers."""
-        return matrices_by_output(weight, self._mixing) if self.elements is None else [weight]
+        """The dense matrices that an optimizer may rotate. It must not mix the elements."""
+        return matrices_by_output(weight, self._mixing) if self.elements is None else []
 
     def forward(self, x: Tensor, species: Tensor | None = None) -> Tensor:
         """``species`` holds each node's row of the weights. Shared weights ignore it."""

@@ -131,6 +131,10 @@ class SymmetricContraction(torch.nn.Module):
             converted.append(_coordinates(family, coupling) @ weight.cpu().double())
         self.weight.copy_(torch.cat(converted, dim=1))
 
+    def weight_matrices(self, weight: Tensor) -> list[Tensor]:
+        """There are none that an optimizer may rotate: each weight scales one channel."""
+        return []
+
     def forward(self, x: Tensor, species: Tensor | None = None) -> Tensor:
         """``species`` numbers each node's weights from 0. A layer with one set needs none."""
         self.in_fields.check(x)
