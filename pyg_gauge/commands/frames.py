@@ -34,7 +34,7 @@ def to_atoms(record: Record) -> Atoms:
         if isinstance(value, ValueError):  # a label that has no one value
             continue
         if key not in record.per_atom:
-            atoms.info[key] = " ".join(value.splitlines()) if isinstance(value, str) else value
+            atoms.info[key] = value
         elif key == MOVE_MASK:
             atoms.set_constraint(as_constraints(value))
         else:
@@ -59,11 +59,17 @@ def write_frame(
             # A key such as energy_unit would pass for the unit of the predictions.
             if key.lower() in taken or (unit_of and any((unit_of[1] or "") in n for n in taken)):
                 labels[_unused(f"input_{key}", labels)] = labels.pop(key)
-    for key, value in keys.items():
-        if value is not None:
-            frame.info[key] = " ".join(value.splitlines()) if isinstance(value, str) else value
+    pairs = ((_escaped(key), _escaped(value)) for key, value in (frame.info | dict(keys)).items())
+    frame.info = {key: value for key, value in pairs if key is not None and value is not None}
     frame.calc = SinglePointCalculator(frame, **results)
     write_xyz(stream, frame)
+
+
+def _escaped(value: Any) -> Any:
+    """ASE would write line breaks, backslashes and empty text in ways that it cannot read."""
+    if not isinstance(value, str):
+        return value
+    return " ".join(value.split()).replace("\\", "\\\\") or None
 
 
 def _unused(key: str, labels: Mapping[str, Any]) -> str:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from tqdm import tqdm
+
 from .._files import atomic_path
 from ..datasets import Record
 
@@ -30,7 +32,7 @@ def open_output(path: Path, suffixes: tuple[str, ...], inputs: Iterable[str]) ->
 
 
 def report(source: str, record: Record, problem: str) -> None:
-    print(describe_failure(source, record, problem), file=sys.stderr)
+    tqdm.write(describe_failure(source, record, problem), file=sys.stderr)
 
 
 def describe_failure(source: str, record: Record, problem: str | None) -> str:

@@ -60,7 +60,7 @@ def _write_frames(model: Any, inputs: Sequence[str], stream: TextIO, twin: Any) 
         return [(v, f.results(s)) for v, f, s in zip(values, found, structures, strict=True)]
 
     for source, record, value, mean_error in predict(model, inputs, twin, evaluate):
-        keys, results = {"error": record.error, "note": "; ".join(record.notes) or None}, {}
+        keys, results = {"error": record.error, "note": "; ".join(record.notes)}, {}
         if value is None:
             failures += 1
             report(source, record, record.error or "")

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from ..datasets import Record
 from ..models.evaluator import open_potential
 from ..models.predict import records_of
@@ -28,13 +30,14 @@ def run(
         records, ahead = itertools.tee(_records(model, inputs))
         structures = (to_atoms(_without_data(each) if each.error else each) for _, each in ahead)
         results, count, failures = relax_in_turn(model, structures, **settings), 0, 0
-        for (source, record), result in zip(records, results, strict=True):
+        progress = tqdm(results, "Relaxed", unit=" structures", leave=False, disable=None)
+        for (source, record), result in zip(records, progress, strict=True):
             atoms = to_atoms(record) if record.error else result.atoms
             keys = {
                 "converged": result.converged,
                 "steps": result.steps,
                 "error": (error := record.error or result.error),
-                "note": "; ".join(record.notes) or None,
+                "note": "; ".join(record.notes),
             }
             write_frame(stream, atoms, getattr(atoms.calc, "results", {}), keys)
             count, failures = count + 1, failures + (error is not None)

@@ -144,8 +144,8 @@ def atoms_task(
         tests[""] = structure_split(test.flat, _members(test), model, _content(test))
 
     def rebuild(stored: dict[str, Any]) -> Task:
-        if isinstance(source, Potential):
-            raise ValueError("This run began with another potential. Choose another folder.")
+        if isinstance(source, Potential):  # which has one shape
+            return atoms_task(train, test, seed, valid_share, readout, source, keep_outliers)
         chosen = readouts_of_columns(targets, stored["readout"])
         free = [] if source is not None else stored.keys() - {"elements", "readout"}
         shape = {key: stored[key] for key in free}

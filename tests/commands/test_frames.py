@@ -60,12 +60,13 @@ def test_predictions_read_back_beside_the_inputs_own_keys(folder, capsys):
 
 
 def test_other_targets_become_keys_and_get_no_forces(folder):
-    (folder / "a.csv").write_text('smiles,U0,remark\nO,-1,"two\nlines"\n')
+    (folder / "a.csv").write_text('smiles,blank,U0,path,remark\nO,,-1,C:\\,"two\nlines"\n')
     assert main(["predict", "a.csv", "--output=out.xyz"]) == 0
     assert main(["predict", "a.csv", "--output=out.csv"]) == 0
-    water, (_, row) = ase.io.read("out.xyz"), csv.reader(open("out.csv").readlines())  # noqa: SIM115
+    water, (_, row) = ase.io.read("out.xyz"), csv.reader((folder / "out.csv").read_text().splitlines())
     assert water.info["U0"] == float(row[-1]) == pytest.approx(-2079, abs=1)
     assert (water.info["input_U0"], water.info["remark"], water.calc) == (-1, "two lines", None)
+    assert (water.info["path"], water.info.get("blank")) == ("C:\\", None)
 
 
 @pytest.mark.parametrize("command", ["predict", "relax"])
