@@ -3,10 +3,12 @@ import runpy
 import sys
 from pathlib import Path
 
+import ase.units
 import numpy as np
 import pytest
 import trimesh
 import xarray
+from pair_potentials import Springs
 
 from pyg_gauge import geometry
 
@@ -64,3 +66,14 @@ def test_mesh_flow(tmp_path, capsys, monkeypatch):
 def test_symmetry_figures(tmp_path, monkeypatch):
     run_example("symmetry_figures.py", f"--folder={tmp_path}", monkeypatch=monkeypatch)
     assert {path.name for path in tmp_path.iterdir()} == {"equivariance.png", "gauge.png"}
+
+
+def test_silicon_phonons(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("pyg_gauge.models.load_model", lambda *_: Springs())
+    options = "--repeats=2", "--steps=20", f"--picture={tmp_path}/silicon.png"
+    run_example("silicon_phonons.py", "springs", *options, monkeypatch=monkeypatch)
+    lattice, optical = map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out)[:2])
+    assert lattice == pytest.approx(4 * Springs.LENGTH / 3**0.5, abs=2e-3)
+    angular = (8 * Springs.STIFFNESS / (3 * 28.085)) ** 0.5 * ase.units.s
+    assert optical == pytest.approx(angular / (2e12 * np.pi), abs=0.02)
+    assert (tmp_path / "silicon.png").exists()

@@ -142,4 +142,5 @@ def _array(atoms: Any, name: str) -> np.ndarray:
 
 def _sums_atom_energies(model: Any) -> bool:
     """A user's subclass may add terms of its own in ``forward``."""
-    return isinstance(model, AtomisticModel) and model.forward.__module__.startswith("pyg_gauge.")
+    origin = model.forward.__module__  # torch's, if it has only atom_energies
+    return isinstance(model, AtomisticModel) and origin.startswith(("pyg_gauge.", "torch."))

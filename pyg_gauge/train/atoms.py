@@ -1,6 +1,5 @@
 """Training on a user's own molecules or crystals."""
 
-import copy
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,11 +15,11 @@ from ..datasets._flat import FlatStructures
 from ..elements import symbol
 from ..models import ForceField, MoleculeNet, load_model
 from ..models.atomistic import AtomisticModel
-from ..models.evaluator import why_no_potential
 from ..models.potentials.base import Potential
 from ..readers.conformers import GENERATED
 from ..readers.plausibility import DOUBTS, charge_in_note
 from ._absurd_labels import screen_test, screen_training
+from ._fine_tuning import SETTINGS, check_suits_potential, continues_potential, trainable_copy
 from ._objective import ENERGY_WEIGHT, Objective, Target
 from ._structures import PROPERTY_MODEL, Survey, structure_split
 from ._targets import choose_readouts, lay_out, readouts_of_columns
@@ -34,7 +33,6 @@ _FORCE_MODEL = {
     "block": "smooth",
     "radial_features": 8,
 }
-_POTENTIAL_LEARNING_RATE = 1e-2
 
 
 def atoms_task(
@@ -94,10 +92,10 @@ def atoms_task(
     if source is not None and config:
         raise ValueError(f"A fine-tuned model keeps its shape, so '{next(iter(config))}' is fixed")
     stress = "stress" in structures.of_structures
-    continues = source is not None and _continues_potential(source, targets, outputs)
+    continues = source is not None and continues_potential(source, targets, outputs)
     elements = survey.elements
     if isinstance(source, Potential):
-        _check_suits_potential(train, source, survey.elements, continues)
+        check_suits_potential(train, source, survey.elements, continues)
         elements = source.elements
     elif source is not None and continues and keep_elements:
         elements = sorted({*elements, *source.elements})
@@ -117,7 +115,7 @@ def atoms_task(
     torch.manual_seed(seed)
     model: AtomisticModel
     if isinstance(source, Potential):
-        model = copy.deepcopy(source).train().requires_grad_()
+        model = trainable_copy(source)
         fits = [correct_reference(model, batches)]
     else:
         defaults = _FORCE_MODEL if survey.force_size else PROPERTY_MODEL
@@ -154,10 +152,11 @@ def atoms_task(
 
     options = {"seed": seed, "valid_share": valid_share, "keep_outliers": keep_outliers}
     learning_rate = (1e-2 if survey.force_size else 5e-3) / (1 if source is None else 3)
+    settings: dict[str, Any] = {"learning_rate": learning_rate, "optimizer": "soap"}
     info = _describe(train, targets, survey)
     if isinstance(source, Potential):  # which has seen far more than this data set
-        learning_rate = _POTENTIAL_LEARNING_RATE
         info = source.info | {key: info[key] for key in ("dataset", "geometry", "charge")}
+        settings = SETTINGS
     recipe = Recipe(options, [*config, *(["readout"] if readout else [])], rebuild)
     return Task(
         name=f"atoms-{train.name.split('.')[0]}",
@@ -169,8 +168,6 @@ def atoms_task(
         metrics=objective.metrics,
         units=objective.units,
         batch_size=2 ** int(math.log2(min(max(atoms_in_a_batch / survey.atoms, 2), 32))),
-        learning_rate=learning_rate,
-        optimizer="soap",
         info=info,
         data={key: each.fingerprint for key, each in sets.items()}
         | {"keys": labels.columns, "held_out": len(held), "fine_tune": _fingerprint(source)},
@@ -180,6 +177,7 @@ def atoms_task(
             f"Learning {_name_labels(train, readouts)} from {len(learned):,} structures. "
             f"Validating on {len(held):,}, split by {unit}.",
         ],
+        **settings,
     ).built_by(recipe)
 
 
@@ -193,25 +191,6 @@ def _relies_on(doubted: Tensor, structures: FlatStructures, learned: Tensor, hel
     if torch.isin(held, doubted).all() or not len(trusted):
         return True
     return Survey(structures, trusted).elements != Survey(structures, learned).elements
-
-
-def _continues_potential(source: Any, targets: list[Target], outputs: list[str]) -> bool:
-    """Whether the old model and the new labels are both an energy alone."""
-    was_energy = getattr(source, "readouts", ["sum"]) == ["sum"] and not why_no_potential(source)
-    return was_energy and outputs == ["sum"] and targets[0].is_energy
-
-
-def _check_suits_potential(
-    train: AtomsDataset, source: Potential, elements: list[int], continues: bool
-) -> None:
-    if not continues:
-        raise ValueError(
-            "An imported potential learns only an energy, with its forces and stress, and not "
-            f"{', '.join(train.labels.columns)}"
-        )
-    if unknown := sorted(set(elements) - set(source.elements)):
-        symbols = ", ".join(map(symbol, unknown))
-        raise ValueError(f"{train.name} contains {symbols}, which the potential has no weights for")
 
 
 def _content(dataset: AtomsDataset) -> str:

@@ -143,6 +143,8 @@ def _follow_leader(
 
 def _test(task: Task, settings: Settings, progress: Progress, team: Team) -> dict[str, Any]:
     task.model.load_state_dict(progress.best_weights)
+    if task.finish is not None:
+        task.finish(task.network)
     training_seconds = progress.seconds - progress.validation_seconds
     return {
         "task": task.name,

@@ -6,7 +6,7 @@ import pytest
 from ase.build import bulk, fcc111, molecule
 from ase.calculators.emt import EMT
 from ase.constraints import FixAtoms, FixBondLength
-from morse import Morse, ase_morse
+from pair_potentials import Morse, ase_morse
 
 from pyg_gauge.cli import main
 from pyg_gauge.datasets import AtomsDataset
@@ -63,7 +63,10 @@ def test_other_targets_become_keys_and_get_no_forces(folder):
     (folder / "a.csv").write_text('smiles,blank,U0,path,remark\nO,,-1,C:\\,"two\nlines"\n')
     assert main(["predict", "a.csv", "--output=out.xyz"]) == 0
     assert main(["predict", "a.csv", "--output=out.csv"]) == 0
-    water, (_, row) = ase.io.read("out.xyz"), csv.reader((folder / "out.csv").read_text().splitlines())
+    water, (_, row) = (
+        ase.io.read("out.xyz"),
+        csv.reader((folder / "out.csv").read_text().splitlines()),
+    )
     assert water.info["U0"] == float(row[-1]) == pytest.approx(-2079, abs=1)
     assert (water.info["input_U0"], water.info["remark"], water.calc) == (-1, "two lines", None)
     assert (water.info["path"], water.info.get("blank")) == ("C:\\", None)

@@ -6,7 +6,7 @@ from ase.cluster import Icosahedron
 from ase.constraints import FixAtoms, FixBondLength, FixCartesian, FixScaled
 from ase.filters import FrechetCellFilter
 from ase.optimize import LBFGS
-from morse import Morse, ase_morse
+from pair_potentials import Morse, ase_morse
 
 from pyg_gauge.simulation import relax, relaxation
 

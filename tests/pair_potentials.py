@@ -1,4 +1,4 @@
-"""A potential with known minima, in this package's interface and in ASE's."""
+"""Potentials whose minima and phonons are known."""
 
 import torch
 from ase.calculators.morse import MorsePotential
@@ -23,3 +23,17 @@ class Morse(AtomisticModel):
 
 def ase_morse():
     return MorsePotential(epsilon=DEPTH, r0=LENGTH, rho0=STIFFNESS, rcut1=FADE, rcut2=CUTOFF)
+
+
+class Springs(AtomisticModel):
+    """Between the nearest neighbours of silicon."""
+
+    LENGTH, STIFFNESS = 2.35, 9.0
+
+    def __init__(self):
+        super().__init__([14], 3.0)
+        self.stiffness = torch.nn.Parameter(torch.tensor(self.STIFFNESS, dtype=torch.float64))
+
+    def atom_energies(self, z, edge_index, vectors, exchange=None):
+        pairs = self.stiffness / 2 * (vectors.norm(dim=1) - self.LENGTH) ** 2
+        return pairs.new_zeros(len(z)).index_add(0, edge_index[1], pairs / 2)

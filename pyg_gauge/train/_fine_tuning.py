@@ -1,0 +1,54 @@
+"""What differs when training starts from an imported potential."""
+
+import copy
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from ..datasets import AtomsDataset
+from ..elements import symbol
+from ..models.evaluator import why_no_potential
+from ..models.potentials.base import Potential
+from ..nn import RadialTable
+from ._objective import Target
+
+# Every step builds the tables anew, and fine ones would take half of its time. These still have
+# slopes that are right to about 0.1%.
+_COARSER, _FEWEST_INTERVALS = 5, 128
+
+
+def trainable_copy(source: Potential) -> Potential:
+    model = copy.deepcopy(source).train().requires_grad_()
+    for table in (each for each in model.modules() if isinstance(each, RadialTable)):
+        coarse = (table.intervals // _COARSER).clamp(min=_FEWEST_INTERVALS)
+        table.load_state_dict({"intervals": coarse.minimum(table.intervals)})
+    return model
+
+
+@torch.no_grad()
+def _refine_tables(model: Potential) -> None:
+    with suppress(ValueError):  # which leaves the finest tables that it tried
+        model.refine_tables()
+
+
+SETTINGS = {"learning_rate": 1e-2, "optimizer": "relative-soap", "finish": _refine_tables}
+
+
+def continues_potential(source: Any, targets: list[Target], outputs: list[str]) -> bool:
+    """Whether the old model and the new labels are both an energy alone."""
+    was_energy = getattr(source, "readouts", ["sum"]) == ["sum"] and not why_no_potential(source)
+    return was_energy and outputs == ["sum"] and targets[0].is_energy
+
+
+def check_suits_potential(
+    train: AtomsDataset, source: Potential, elements: list[int], continues: bool
+) -> None:
+    if not continues:
+        raise ValueError(
+            "An imported potential learns only an energy, with its forces and stress, and not "
+            f"{', '.join(train.labels.columns)}"
+        )
+    if unknown := sorted(set(elements) - set(source.elements)):
+        symbols = ", ".join(map(symbol, unknown))
+        raise ValueError(f"{train.name} contains {symbols}, which the potential has no weights for")
