@@ -12,7 +12,11 @@ from ..models.evaluator import why_no_potential
 from ..models.potentials.base import Potential
 from ..nn import RadialTable
 from ._objective import Target
+from .references import Batches, correct_reference
 
+SETTINGS = {"learning_rate": 2e-2, "optimizer": "relative-soap"}
+# Beside those of a new model. With more, the noise of the energies' errors drowns the forces.
+ENERGY_SHARE, BATCH_SHARE = 0.1, 0.5
 # Every step builds the tables anew, and fine ones would take half of its time. These still have
 # slopes that are right to about 0.1%.
 _COARSER, _FEWEST_INTERVALS = 5, 128
@@ -27,12 +31,11 @@ def trainable_copy(source: Potential) -> Potential:
 
 
 @torch.no_grad()
-def _refine_tables(model: Potential) -> None:
+def finish(batches: Batches, model: Potential) -> None:
+    """Refine the tables, and remove the offset that the energies' small weight leaves."""
     with suppress(ValueError):  # which leaves the finest tables that it tried
         model.refine_tables()
-
-
-SETTINGS = {"learning_rate": 1e-2, "optimizer": "relative-soap", "finish": _refine_tables}
+    correct_reference(model, batches)
 
 
 def continues_potential(source: Any, targets: list[Target], outputs: list[str]) -> bool:

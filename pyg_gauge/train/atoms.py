@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,8 @@ from ..models.atomistic import AtomisticModel
 from ..models.potentials.base import Potential
 from ..readers.conformers import GENERATED
 from ..readers.plausibility import DOUBTS, charge_in_note
+from . import _fine_tuning
 from ._absurd_labels import screen_test, screen_training
-from ._fine_tuning import SETTINGS, check_suits_potential, continues_potential, trainable_copy
 from ._objective import ENERGY_WEIGHT, Objective, Target
 from ._structures import PROPERTY_MODEL, Survey, structure_split
 from ._targets import choose_readouts, lay_out, readouts_of_columns
@@ -92,10 +93,10 @@ def atoms_task(
     if source is not None and config:
         raise ValueError(f"A fine-tuned model keeps its shape, so '{next(iter(config))}' is fixed")
     stress = "stress" in structures.of_structures
-    continues = source is not None and continues_potential(source, targets, outputs)
+    continues = source is not None and _fine_tuning.continues_potential(source, targets, outputs)
     elements = survey.elements
     if isinstance(source, Potential):
-        check_suits_potential(train, source, survey.elements, continues)
+        _fine_tuning.check_suits_potential(train, source, survey.elements, continues)
         elements = source.elements
     elif source is not None and continues and keep_elements:
         elements = sorted({*elements, *source.elements})
@@ -115,7 +116,7 @@ def atoms_task(
     torch.manual_seed(seed)
     model: AtomisticModel
     if isinstance(source, Potential):
-        model = trainable_copy(source)
+        model = _fine_tuning.trainable_copy(source)
         fits = [correct_reference(model, batches)]
     else:
         defaults = _FORCE_MODEL if survey.force_size else PROPERTY_MODEL
@@ -135,7 +136,7 @@ def atoms_task(
         targets[0].size = survey.force_size / ENERGY_WEIGHT
 
     objective = Objective(targets, survey.force_size, stress)
-    atoms_in_a_batch = 300 if survey.force_size else 800
+    atoms_in_a_batch = 300.0 if survey.force_size else 800.0
     sets = {"training": train} | ({} if test is None else {"test": test})
     tests = {}
     if test is not None:
@@ -156,7 +157,9 @@ def atoms_task(
     info = _describe(train, targets, survey)
     if isinstance(source, Potential):  # which has seen far more than this data set
         info = source.info | {key: info[key] for key in ("dataset", "geometry", "charge")}
-        settings = SETTINGS
+        settings = _fine_tuning.SETTINGS | {"finish": partial(_fine_tuning.finish, batches)}
+        atoms_in_a_batch *= _fine_tuning.BATCH_SHARE
+        targets[0].size /= _fine_tuning.ENERGY_SHARE if survey.force_size else 1
     recipe = Recipe(options, [*config, *(["readout"] if readout else [])], rebuild)
     return Task(
         name=f"atoms-{train.name.split('.')[0]}",

@@ -78,9 +78,10 @@ def calibrate(model: MoleculeNet, batches: Batches) -> list[Fit]:
 @torch.no_grad()
 def correct_reference(model: Potential, batches: Batches) -> Fit:
     """Shift the energies of the elements in the data, to explain what the model gets wrong."""
-    residuals = ((batch, batch.y[:, 0] - model(batch)) for batch in batches())
+    device = model.reference.device
+    residuals = ((b, b.y[:, 0] - model(model.prepare(b).to(device)).cpu()) for b in batches())
     fit = fit_constants(model.elements, residuals, READOUTS["sum"].scaling)
-    model.reference[model.elements] += fit.constants
+    model.reference[model.elements] += fit.constants.to(device)
     return fit._replace(spread=max(fit.spread, _LEAST_SPREAD))
 
 
