@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -53,7 +53,8 @@ def worker(options, threads, python=None, **environment):
     ):
 
         def call(*request):
-            print(json.dumps(request), file=process.stdin, flush=True)
+            with suppress(BrokenPipeError):  # its log says more
+                os.write(process.stdin.fileno(), f"{json.dumps(request)}\n".encode())
             if not (reply := process.stdout.readline()):
                 log.seek(0)
                 sys.exit(f"{python or 'Ours'} failed at {request}:\n{log.read()[-3000:]}")
