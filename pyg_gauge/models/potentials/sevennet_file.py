@@ -52,8 +52,8 @@ _OTHER_OPTIONS = """
     cuequivariance_config data_divide_ratio data_format data_format_args data_shuffle data_weight
     dataset_type ddp_backend default_modal device dtype epoch error_record force_loss_weight
     format_outputs_for_ase grad_clip is_ddp is_train_stress local_rank loss loss_param
-    mem_batch_size mem_ratio modal_list num_workers optim_param optimize_by_reduce optimizer per_epoch
-    preprocess_num_cores random_seed rank rehearsal save_by_label save_by_train_valid
+    mem_batch_size mem_ratio modal_list num_workers optim_param optimize_by_reduce optimizer
+    per_epoch preprocess_num_cores random_seed rank rehearsal save_by_label save_by_train_valid
     save_dataset_path scale scheduler scheduler_param shift stress_loss_weight train_avg_num_neigh
     train_denominator train_shift_scale train_shuffle use_flash_tp use_mliap use_oeq
     use_species_wise_shift_scale use_testset use_weight version world_size
