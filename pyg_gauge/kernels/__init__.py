@@ -16,7 +16,7 @@ from .forms import (
     Term,
 )
 from .maxima import maximum
-from .ops import contract
+from .ops import contract, fixed_weights
 from .prepared import PreparedGraph
 from .replay import Replay
 from .schedule import Schedule, use_schedule
@@ -39,6 +39,7 @@ __all__ = [
     "Term",
     "backend_name",
     "contract",
+    "fixed_weights",
     "has_kernels",
     "maximum",
     "usable_device",

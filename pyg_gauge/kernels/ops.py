@@ -1,6 +1,8 @@
 """The ``torch.library`` op behind every layer, and its derivatives of every order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -24,6 +26,17 @@ partials_op = torch.ops.pyg_gauge.partials.default
 HALF_DTYPES = torch.float16, torch.bfloat16
 # The arguments of _Partials.apply before the operands: the key, what is wanted, and the wiring.
 _LEADING = 2 + len(Wiring._fields)
+_WEIGHTS_ARE_FIXED = ContextVar("weights_are_fixed", default=False)
+
+
+@contextmanager
+def fixed_weights() -> Iterator[None]:
+    """Forms take parameters as constants, so autograd keeps nothing just for their gradients."""
+    token = _WEIGHTS_ARE_FIXED.set(True)
+    try:
+        yield
+    finally:
+        _WEIGHTS_ARE_FIXED.reset(token)
 
 
 def contract(
@@ -79,6 +92,8 @@ def _partials(
     # torch.func cannot see a Function that sits behind the dispatcher.
     if _private.in_func_transform():
         return _Partials.apply(key, tuple(wanted), *wiring, *operands)
+    if _WEIGHTS_ARE_FIXED.get():
+        operands = [t.detach() if isinstance(t, torch.nn.Parameter) else t for t in operands]
     if torch.is_grad_enabled() or _private.in_forward_ad():
         return _apply(key, wanted, *wiring, *map(_private.unwrap_if_dead, operands))
     return _Partials.forward(key, wanted, *wiring, *operands)
@@ -135,8 +150,13 @@ class _Partials(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.key, ctx.wanted, *tensors = inputs
-        ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
+        # The derivative by an operand does not read it. That frees the sums before a fixed mixing.
+        moving = [i for i, needs in enumerate(ctx.needs_input_grad[_LEADING:]) if needs]
+        if len(moving) == 1 and not find(ctx.key).reads(moving[0], (*moving,)):
+            place = len(Wiring._fields) + moving[0]
+            tensors[place] = tensors[place].new_empty(()).expand(tensors[place].shape)
+        ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
 
     @staticmethod

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..geometry.neighbor_list import NeighborList, Positions
-from ..kernels import Replay, usable_device
+from ..kernels import Replay, fixed_weights, usable_device
 from .atomistic import AtomisticModel, Exchange
 from .saved import load_model
 
@@ -86,7 +86,7 @@ class EdgeGradients(torch.nn.Module):
         owned: int | None = None,
     ) -> tuple[Tensor, Tensor]:
         """With an ``exchange``, only the first ``owned`` atoms count."""
-        with torch.enable_grad():
+        with torch.enable_grad(), fixed_weights():
             vectors = vectors.detach().requires_grad_()
             pairs = {} if self.pairs is None else {"pairs": self.pairs}
             energies = self.model.atom_energies(z, edge_index, vectors, exchange, **pairs)

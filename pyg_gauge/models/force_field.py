@@ -1,5 +1,6 @@
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch_geometric.data import Data
 
 from .._expect import expect
 from ..geometry import edge_vectors
+from ..kernels import fixed_weights
 
 
 class Energetics(NamedTuple):
@@ -41,7 +43,8 @@ class ForceField(torch.nn.Module):
     def forward(self, data: Data) -> Energetics:
         recording = torch.is_grad_enabled()
         twice = recording and (self.training or data.pos.requires_grad)
-        with torch.inference_mode(False), torch.enable_grad():
+        weights = nullcontext() if twice else fixed_weights()
+        with torch.inference_mode(False), torch.enable_grad(), weights:
             data = _differentiable_copy(data)
             variables = [data.pos]
             if self.stress:

@@ -1,15 +1,22 @@
 """What all imported potentials share."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import psutil
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from ...nn import ElementLinear, TabulatedConv
 from ..atomistic import AtomisticModel
 
 Exchange = Callable[[Tensor], Tensor]
+
+_ALWAYS_FIT = 1000  # atoms
+_ATOMS_PER_CUBIC_ANGSTROM = 0.07
+_NUMBERS_PER_EDGE = 90
 
 
 class Potential(AtomisticModel):
@@ -52,6 +59,28 @@ class Potential(AtomisticModel):
                 sent. A program that splits space fills the rows of its ghost atoms with it.
         """
         raise NotImplementedError
+
+    def check_structure(self, data: Data) -> None:
+        """Also refuse more atoms than there is memory for, before any neighbour is searched."""
+        super().check_structure(data)
+        if (atoms := len(data.z)) < _ALWAYS_FIT or not self.reference.is_cpu:
+            return
+        # What this process holds is as a rule the buffers of the last structure, which are reused.
+        free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
+        if (needed := atoms * self.bytes_per_atom()) > free:
+            raise ValueError(
+                f"The forces on {atoms:,} atoms need about {needed / 1e9:.3g} GB of memory, and "
+                f"{free / 1e9:.3g} GB are free. Use fewer atoms, or LAMMPS on several machines."
+            )
+
+    def bytes_per_atom(self) -> int:
+        """About the peak memory of a force call, at the density of a typical solid."""
+        layers = list(self.modules())
+        features = sum(each.out_fields.dim for each in layers if isinstance(each, ElementLinear))
+        sums = max(each.out_fields.dim for each in layers if isinstance(each, TabulatedConv))
+        edges = _ATOMS_PER_CUBIC_ANGSTROM * 4 / 3 * math.pi * self.cutoff**3
+        numbers = features + sums + _NUMBERS_PER_EDGE * edges
+        return round(numbers * next(self.parameters()).element_size())
 
     def refine_tables(self) -> float:
         """Give the splines as many intervals as the radial functions need. Returns their error."""

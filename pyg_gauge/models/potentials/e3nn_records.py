@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...groups._e3nn import o3
 from .reading import Tensors, unsupported, with_signs
-from .torch_file import StandIn, children, load_torch_file
+from .torch_file import StandIn, children, load_pickle, load_torch_file
 
 
 class Matrix(NamedTuple):
@@ -102,7 +102,7 @@ def channelwise_paths(product: StandIn) -> list[tuple[int, int, int, float]]:
         if mode != "uvu" or not has_weight or second[b].mul != 1:
             raise unsupported(f"a tensor product with the instruction {a, b, out, mode}")
     paths = [(a, second[b].ir.l, outputs[out].ir) for a, b, out, *_ in instructions]
-    stored = Tensors({f"conv_tp.{k}": v for k, v in _compiled_constants(product).items()})
+    stored = Tensors({f"conv_tp.{k}": v for k, v in compiled_constants(product).items()})
     signed = zip(with_signs(paths, first, stored, "conv_tp"), instructions, strict=True)
     return [
         (a, degree, out, sign * float(factor))
@@ -110,10 +110,12 @@ def channelwise_paths(product: StandIn) -> list[tuple[int, int, int, float]]:
     ]
 
 
-def _compiled_constants(product: StandIn) -> dict[str, Any]:
-    """The tensors inside a product's TorchScript archive, whose code is not looked at."""
+def compiled_constants(product: StandIn) -> dict[str, Any]:
+    """The tensors inside a product's generated module, whose code is not looked at."""
     archive = product.state["__codegen__"]["_compiled_main_left_right"]
     kind, content = archive if isinstance(archive, tuple) else ("torchscript", archive)
+    if kind == "fx":
+        return load_pickle(content).arguments[0]["_buffers"]
     if kind != "torchscript":
         raise unsupported(f"a tensor product that e3nn saved as '{kind}'")
     return load_torch_file(io.BytesIO(content)).state

@@ -6,16 +6,19 @@ from functools import partial
 from typing import Any
 
 import torch
-from e3nn import o3
 from torch import Tensor
 
 from ... import nn
 from ...groups import FieldType, field_type
+from ...groups._e3nn import o3
 from ...groups.spatial import coupling
 from ...nn.base.scalar_bias import ScalarBias
 from ...nn.spatial.radial_network import polynomial_envelope, xplor_envelope
 from .activations import ACTIVATIONS, GatedActivation, RootMeanSquareNorm
 from .base import Exchange, Potential
+
+# With this, the forces of published models are as close to their own as float32 allows.
+_TABLE_TOLERANCE = 3e-5
 
 
 class NequIP(Potential):
@@ -88,7 +91,8 @@ class NequIP(Potential):
         self.register_buffer("stretch", torch.ones(count, count) if pair_cutoffs else None)
 
     def refine_tables(self) -> float:
-        return self.table.refine([partial(layer.radial_at, self.basis) for layer in self.layers])
+        functions = [partial(layer.radial_at, self.basis) for layer in self.layers]
+        return self.table.refine(functions, _TABLE_TOLERANCE)
 
     def atom_energies(
         self, z: Tensor, edge_index: Tensor, vectors: Tensor, exchange: Exchange | None = None

@@ -7,11 +7,10 @@ from functools import cache
 from typing import Any
 
 import torch
-from e3nn import o3
-from e3nn.math import normalize2mom
 from torch import Tensor
 
 from ... import nn
+from ...groups._e3nn import o3
 from ...groups.spatial import coupling
 from .activations import ACTIVATIONS
 
@@ -54,15 +53,18 @@ class Tensors:
     def __contains__(self, name: str) -> bool:
         return name in self.left
 
-    def take(self, name: str, *shape: int) -> Tensor:
-        """In float64, and in the given shape, if any."""
+    def shape(self, name: str) -> tuple[int, ...]:
         if name not in self.left:
             raise ValueError(f"its tensor '{name}' is missing")
-        tensor = self.left.pop(name).double()
+        return tuple(self.left[name].shape)
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        """In float64, and in the given shape, if any."""
+        found, tensor = self.shape(name), self.left.pop(name).double()
         if not tensor.isfinite().all():
             raise ValueError(f"its tensor '{name}' holds NaN or infinity")
         if shape and tensor.numel() != math.prod(shape):
-            raise ValueError(f"its tensor '{name}' has {tensor.numel()} numbers, not {list(shape)}")
+            raise ValueError(f"its tensor '{name}' has the shape {list(found)}, not {list(shape)}")
         return tensor.reshape(shape) if shape else tensor
 
     def finish(self) -> None:
@@ -131,7 +133,10 @@ def gate_activations(scalars: Mapping[str, str], gates: Mapping[str, str]) -> di
 @cache
 def unit_variance_gain(name: str) -> float:
     """The factor that e3nn gives an activation, which it estimates from a fixed sample."""
-    return float(normalize2mom(ACTIVATIONS[expect_option("activation", name, ACTIVATIONS)]).cst)
+    generator = torch.Generator().manual_seed(0)
+    sample = torch.randn(1_000_000, generator=generator, dtype=torch.float64, device="cpu")
+    function = ACTIVATIONS[expect_option("activation", name, ACTIVATIONS)]
+    return float(function(sample).square().mean().rsqrt())
 
 
 def matrix_shapes(linear: nn.ElementLinear) -> dict[o3.Irrep, tuple[int, int]]:
@@ -161,11 +166,10 @@ def split_matrices(
     return {irrep: part.view(shapes[irrep]) for irrep, part in zip(shapes, parts, strict=True)}
 
 
-def set_linear(linear: nn.ElementLinear, flat: Tensor, sorted_inputs: bool = False) -> None:
-    """From the weight of e3nn's ``Linear``, which may have read its inputs sorted and merged."""
+def split_sorted(flat: Tensor, linear: nn.ElementLinear) -> dict[o3.Irrep, Tensor]:
+    """The matrices of e3nn's ``Linear`` for the same inputs, but sorted and merged."""
     shapes = matrix_shapes(linear)
-    order = sorted(shapes, key=rank) if sorted_inputs else list(shapes)
-    set_matrices(linear, split_matrices(flat, {irrep: shapes[irrep] for irrep in order}))
+    return split_matrices(flat, {irrep: shapes[irrep] for irrep in sorted(shapes, key=rank)})
 
 
 def set_product(linear: nn.ElementLinear, tensors: Tensors, name: str, attributes: Tensor) -> None:

@@ -6,10 +6,10 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from e3nn import o3
 from torch import Tensor
 
 from ... import nn
+from ...groups._e3nn import o3
 from . import reading
 from .nequip import Layer, NequIP
 from .reading import Tensors, expect_option, refuse_unknown
@@ -50,13 +50,14 @@ _OTHER_OPTIONS = """
     _num_workers _number_of_modalities _number_of_species _type_map avg_num_neigh batch_size
     best_metric chemical_species compute_statistics continue conv_denominator csv_log
     cuequivariance_config data_divide_ratio data_format data_format_args data_shuffle data_weight
-    dataset_type ddp_backend default_modal device dtype epoch error_record force_loss_weight
-    format_outputs_for_ase grad_clip is_ddp is_train_stress local_rank loss loss_param
-    mem_batch_size mem_ratio modal_list num_workers optim_param optimize_by_reduce optimizer
-    per_epoch preprocess_num_cores random_seed rank rehearsal save_by_label save_by_train_valid
-    save_dataset_path scale scheduler scheduler_param shift stress_loss_weight train_avg_num_neigh
-    train_denominator train_shift_scale train_shuffle use_flash_tp use_mliap use_oeq
-    use_species_wise_shift_scale use_testset use_weight version world_size
+    dataset_type ddp_backend default_modal device dtype epoch error_record ewc_lambda
+    fisher_information force_loss_weight format_outputs_for_ase grad_clip is_ddp is_train_stress
+    local_rank loss loss_param mem_batch_size mem_ratio modal_list num_workers opt_params
+    optim_param optimize_by_reduce optimizer per_epoch preprocess_num_cores random_seed rank
+    rehearsal save_by_label save_by_train_valid save_dataset_path scale scheduler scheduler_param
+    shift stress_loss_weight structure_list train_avg_num_neigh train_denominator train_shift_scale
+    train_shuffle use_flash_tp use_mliap use_oeq use_species_wise_shift_scale use_testset use_weight
+    version world_size
 """.split()  # noqa: SIM905
 _OLD_NAMES = {
     "EdgeEmbedding": "edge_embedding",

@@ -4,6 +4,7 @@ A pickle can only call what the unpickler hands it for a name. This one imports 
 how to make tensors, arrays and plain containers, and every other name becomes a :class:`StandIn`.
 """
 
+import io
 import pickle
 import zipfile
 from collections import OrderedDict
@@ -100,7 +101,7 @@ def load_torch_file(path: str | Path | IO[bytes], member: str = "data.pkl") -> A
             root = archive.namelist()[0].partition("/")[0]
             storages = "data" if member == "data.pkl" else ".data"
             with archive.open(f"{root}/{member}") as stream:
-                return _Unpickler(stream, archive, f"{root}/{storages}").load()
+                return _ArchiveUnpickler(stream, archive, f"{root}/{storages}").load()
     except (OSError, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise anything
@@ -108,12 +109,12 @@ def load_torch_file(path: str | Path | IO[bytes], member: str = "data.pkl") -> A
         raise ValueError(f"it is damaged, or torch.save did not write it ({reason})") from error
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, stream: IO[bytes], archive: zipfile.ZipFile, folder: str) -> None:
-        super().__init__(stream)
-        self.archive, self.folder = archive, folder
-        self.storages: dict[str, Tensor] = {}
+def load_pickle(content: bytes) -> Any:
+    """A plain pickle inside such a file, as e3nn makes of its generated modules."""
+    return _Unpickler(io.BytesIO(content)).load()
 
+
+class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         origin = f"{module}.{name}".replace("__builtin__.", "builtins.").replace("._core", ".core")
         if origin in _MAKERS:  # wrapped, since a pickle can set attributes on what it is handed
@@ -121,17 +122,37 @@ class _Unpickler(pickle.Unpickler):
         return type("StandIn", (StandIn,), {"origin": origin})
 
     def persistent_load(self, identity: Any) -> Any:
+        return identity
+
+
+class _ArchiveUnpickler(_Unpickler):
+    def __init__(self, stream: IO[bytes], archive: zipfile.ZipFile, folder: str) -> None:
+        super().__init__(stream)
+        self.archive, self.folder = archive, folder
+        self.storages: dict[str, Tensor] = {}
+
+    def persistent_load(self, identity: Any) -> Any:
         if identity[0] != "storage":  # an object that torch.package restores with its own code
             return self.find_class("torch.package", identity[0])(*identity[1:])
         _, kind, key, *_ = identity
         if key not in self.storages:
             name = f"{key}.storage" if self.folder.endswith("/.data") else key
-            content = bytearray(self.archive.read(f"{self.folder}/{name}"))
-            dtype = _STORAGES[kind.origin]
-            self.storages[key] = (
-                torch.frombuffer(content, dtype=dtype) if content else torch.empty(0, dtype=dtype)
-            )
+            self.storages[key] = _storage(self.archive.read(f"{self.folder}/{name}"), kind)
         return self.storages[key]
+
+
+def _storage(content: bytes, kind: StandIn) -> Tensor:
+    dtype = _STORAGES[kind.origin]
+    if not content:
+        return torch.empty(0, dtype=dtype)
+    return torch.frombuffer(bytearray(content), dtype=dtype)
+
+
+def _storage_in_pickle(content: bytes) -> Tensor:
+    """Five pickles, of which the fourth names the type, then a count of 8 bytes, then the data."""
+    stream = io.BytesIO(content)
+    headers = [_Unpickler(stream).load() for _ in range(5)]
+    return _storage(stream.read()[8:], headers[3][1])
 
 
 def _tensor(storage: Tensor, offset: int, shape: Any, strides: Any, *_: Any) -> Tensor:
@@ -159,6 +180,7 @@ _MAKERS: dict[str, Any] = {
     "builtins.slice": slice,
     "_codecs.encode": lambda text, _: text.encode("latin-1"),  # how protocol 2 writes bytes
     "torch.Size": tuple,
+    "torch.storage._load_from_bytes": _storage_in_pickle,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
     "torch._utils._rebuild_parameter_with_state": lambda tensor, *_: tensor,

@@ -2,7 +2,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,16 +20,30 @@ _SHARPENING = 1, -1 / 6, 1 / 72, -1 / 2160
 _NEAR_ZERO = 1e-9  # in place of a distance of zero, where sin(r) / r has no value
 _FINER_IN_FLOAT64 = 8
 _FEWEST_INTERVALS, _MOST_INTERVALS = 32, 2048
-_SHORTEST = 0.1  # of the cutoff: atoms are never so close, and the error is not measured there
+# Knots are evenly spaced in log(r + this share of the cutoff), so they are densest where radial
+# networks bend the most.
+_OFFSET = 0.2
+_SHORTEST = 0.12  # of the cutoff: atoms are never so close, and the error is not measured there
 # Where a spline's slope is furthest off, within an interval.
 _WORST_PLACE = 0.5 - math.sqrt(3) / 6
+
+
+class _Piece(NamedTuple):
+    """One spline, whose knots are where ``density * log1p(rate * (r - start))`` is whole."""
+
+    start: float
+    rate: float
+    density: float
+    last_interval: int
+    first_row: int
 
 
 class RadialTable(torch.nn.Module):
     """Turns functions of distance into cubic splines, so that no network runs on the edges.
 
     A function is sampled at the knots, and a fixed linear map makes coefficients of the samples.
-    Gradients therefore reach the function's parameters. The splines are zero beyond the cutoff.
+    Gradients therefore reach the function's parameters. Knots lie closer together at short
+    distances, and the splines are zero beyond the cutoff.
     One table serves all layers of a model, which then share what :meth:`locate` gives.
 
     Args:
@@ -141,14 +155,15 @@ class RadialTable(torch.nn.Module):
     def _places(self, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """For ``[E, 1]`` lengths, the first of the four rows that each reads, and their weights."""
         pieces = self._pieces if lengths.dtype == self._pieces.dtype else self._exact_pieces()
-        piece = torch.bucketize(lengths.detach()[:, 0], pieces[0], right=True) - 1
-        start, density, last, first_row = (row.index_select(0, piece)[:, None] for row in pieces)
-        place = (lengths - start) * density
+        piece = torch.bucketize(lengths.detach()[:, 0], pieces[0, 1:], right=True)
+        start, rate, density, last, first_row = (
+            row.index_select(0, piece)[:, None] for row in pieces
+        )
+        place = torch.log1p((lengths - start) * rate) * density
         interval = torch.minimum(place.detach().floor(), last)
         return (interval + first_row).long()[:, 0], spline_weights(interval + 1 - place)
 
     def _exact_pieces(self) -> Tensor:
-        """Rows of each spline's start, knots per length, last interval and first row."""
         return self._pieces.new_tensor(self._layout, dtype=torch.float64).T.contiguous()
 
     def _place_knots(self) -> None:
@@ -159,16 +174,20 @@ class RadialTable(torch.nn.Module):
         layout, distances, sources, factors = [], [], [], []
         rows = samples = 0
         for start, stop in pairwise((0.0, *self.kinks, self.cutoff)):
-            count = split * max(math.ceil(intervals * (stop - start) / self.cutoff), _STENCIL - 1)
-            layout.append((start, count / (stop - start), count - 1, rows))
-            distances.append(np.linspace(start, stop, count + 1).clip(min=_NEAR_ZERO))
+            rate = 1 / (start + _OFFSET * self.cutoff)
+            length = math.log1p((stop - start) * rate)
+            share = length / math.log1p(1 / _OFFSET)
+            count = split * max(round(intervals * share), _STENCIL - 1)
+            layout.append(_Piece(start, rate, count / length, count - 1, rows))
+            inside = start + np.expm1(np.linspace(0, length, count + 1)[1:-1]) / rate
+            distances.append([max(start, _NEAR_ZERO), *inside, stop])
             for knot in range(-1, count + 2):
                 first = min(max(knot - _STENCIL // 2, 0), count + 1 - _STENCIL)
                 sources.append(samples + first + np.arange(_STENCIL))
                 factors.append(_stencil(knot - first))
             rows, samples = rows + count + SPLINE_SPAN - 1, samples + count + 1
         # Edges beyond the cutoff read one more interval, of zeros.
-        self._layout = (*layout, (self.cutoff, 0.0, 0, rows))
+        self._layout = (*layout, _Piece(self.cutoff, 0.0, 0.0, 0, rows))
         sources += [np.zeros(_STENCIL, int)] * SPLINE_SPAN
         factors += [np.zeros(_STENCIL)] * SPLINE_SPAN
         self.rows, device = rows + SPLINE_SPAN, self._pieces.device
