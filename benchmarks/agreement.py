@@ -89,7 +89,16 @@ def sevenn(model, head):
 def nequix(model, head):
     from nequix.calculator import NequixCalculator
 
-    return NequixCalculator(model_path=model, use_kernel=False)
+    class WithSlabs(NequixCalculator):
+        """Its own drops the cell unless all three axes are periodic. The slab's vacuum is wide."""
+
+        def calculate(self, atoms, *arguments):
+            periodic = atoms.copy()
+            periodic.pbc = atoms.pbc.any()
+            super().calculate(periodic, *arguments)
+            self.atoms = atoms.copy()
+
+    return WithSlabs(model_path=model, use_kernel=False)
 
 
 def nequip(model, head):

@@ -84,6 +84,14 @@ def test_forces_are_replayed_and_keep_no_sums_for_the_weights():
         found = [replay(data) for _ in range(4)]
     assert replay.why_eager is None
     torch.testing.assert_close(found[-1].forces, expected.forces)
+    # Three more atoms bring four more edges, which is no whole multiple.
+    larger = model.prepare(
+        Data(z=torch.ones(6, dtype=torch.long), pos=2 * torch.arange(6.0)[:, None] * torch.ones(3))
+    )
+    with torch.no_grad():
+        found = [replay(larger) for _ in range(4)]
+    assert replay.why_eager is None
+    torch.testing.assert_close(found[-1].forces, field(larger).forces)
 
 
 @pytest.mark.parametrize("name", ["nequix.nqx", "nequip.ckpt"])

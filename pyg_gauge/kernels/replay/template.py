@@ -46,11 +46,14 @@ class Template:
         self._samples[key] = numbers
         self._least, self._most = (f(list(self._samples), axis=0) for f in (np.min, np.max))
         if point is None:
-            self._fit()
+            self._fit(self._samples)
+            # Few recordings may allow no fit in whole numbers, but this size can be replayed.
+            if not self._is_exact and key in self._repeated:
+                self._fit({key: numbers})
         return point is None
 
-    def _fit(self) -> None:
-        sizes = np.array(list(self._samples))
+    def _fit(self, samples: dict[tuple[int, ...], np.ndarray]) -> None:
+        sizes = np.array(list(samples))
         ones = np.ones((len(sizes), 1), np.int64)
         # The smallest first: the others are then whole multiples, as atoms are of molecules.
         self._free = []
@@ -59,7 +62,7 @@ class Template:
             if np.linalg.matrix_rank(basis) > len(self._free):
                 self._free.append(column)
         points = np.hstack([ones, sizes[:, self._free]])
-        values = np.hstack([sizes, np.array(list(self._samples.values()))])
+        values = np.hstack([sizes, np.array(list(samples.values()))])
         # Relative to the first recording, since an address or a sentinel is too large for a float.
         changes = (points[:, 1:] - points[0, 1:]).astype(float), (values - values[0]).astype(float)
         slopes = np.linalg.lstsq(*changes, rcond=None)[0].round().astype(np.int64)
