@@ -19,6 +19,9 @@ from .base import Exchange, Potential
 
 # With this, the forces of published models are as close to their own as float32 allows.
 _TABLE_TOLERANCE = 3e-5
+# A rough function reaches the tolerance only at short distances. A gentle one would reach it at
+# every bond length, which adds up in the forces.
+_FEWEST_INTERVALS = 384
 
 
 class NequIP(Potential):
@@ -92,7 +95,7 @@ class NequIP(Potential):
 
     def refine_tables(self) -> float:
         functions = [partial(layer.radial_at, self.basis) for layer in self.layers]
-        return self.table.refine(functions, _TABLE_TOLERANCE)
+        return self.table.refine(functions, _TABLE_TOLERANCE, _FEWEST_INTERVALS)
 
     def atom_energies(
         self, z: Tensor, edge_index: Tensor, vectors: Tensor, exchange: Exchange | None = None

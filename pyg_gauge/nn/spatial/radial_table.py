@@ -19,7 +19,7 @@ _STENCIL = 7  # the samples that one coefficient is made from
 _SHARPENING = 1, -1 / 6, 1 / 72, -1 / 2160
 _NEAR_ZERO = 1e-9  # in place of a distance of zero, where sin(r) / r has no value
 _FINER_IN_FLOAT64 = 8
-_FEWEST_INTERVALS, _MOST_INTERVALS = 32, 2048
+_MOST_INTERVALS = 2048
 # Knots are evenly spaced in log(r + this share of the cutoff), so they are densest where radial
 # networks bend the most.
 _OFFSET = 0.2
@@ -127,12 +127,14 @@ class RadialTable(torch.nn.Module):
         )
         return float((found - exact).abs().max() / exact.abs().max().clamp(min=1e-300))
 
-    def refine(self, functions: Sequence[RadialFunction], tolerance: float = 1e-5) -> float:
-        """Choose about the fewest intervals that keep :meth:`error` within a ``tolerance``.
+    def refine(
+        self, functions: Sequence[RadialFunction], tolerance: float = 1e-5, fewest: int = 32
+    ) -> float:
+        """Add intervals to the ``fewest`` until :meth:`error` is within a ``tolerance``.
 
         The tolerance is that of float32, whatever the dtype is now. Returns the error.
         """
-        dtype, count = self._pieces.dtype, _FEWEST_INTERVALS
+        dtype, count = self._pieces.dtype, fewest
         self.float()
         try:
             while count <= _MOST_INTERVALS:
