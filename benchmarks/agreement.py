@@ -159,7 +159,7 @@ def main():
         )
     ours = evaluate(models.Calculator(model), model.elements)
     found = errors(ours, theirs)
-    worst = {key: max(each.get(key, 0) for each in found.values()) for key in LIMITS}
+    worst = {key: np.max([each.get(key, 0) for each in found.values()]) for key in LIMITS}
     print(" " * 18, *(f"{unit:>9}" for unit in UNITS))
     for name, row in (found | {"largest": worst, "limit": LIMITS}).items():
         print(f"{name:18}", *(f"{row[key]:9.1e}" if key in row else " " * 9 for key in LIMITS))

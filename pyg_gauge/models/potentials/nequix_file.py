@@ -31,7 +31,7 @@ _OTHER_OPTIONS = """
     warmup_factor weight_decay
 """.split()  # noqa: SIM905
 _LONGEST_HEADER = 1 << 20
-_QUANTILES = 1_000_001  # from which e3nn-jax estimates an activation's variance
+_SILU = ["silu", 1.6765648]  # with the factor that e3nn-jax estimates for it, in float32
 
 
 def is_nequix(path: Path) -> bool:
@@ -68,8 +68,6 @@ def _build(config: dict[str, Any]) -> NequIP:
         raise reading.unsupported(f"hidden_irreps='{hidden}'")
     types = [o3.Irreps(f"{count}x0e"), *[hidden] * (config["n_layers"] - 1), hidden[:1]]
     harmonics, depth = o3.Irreps.spherical_harmonics(config["lmax"]), config["radial_mlp_layers"]
-    normal = torch.linspace(-1, 1, _QUANTILES + 2, dtype=torch.float64)[1:-1].erfinv() * 2**0.5
-    silu = ["silu", float(torch.nn.functional.silu(normal).square().mean().rsqrt())]
     layers = []
     for irreps, out in pairwise(types):
         paths = reading.find_paths(irreps, harmonics, [run.ir for run in out])
@@ -82,7 +80,7 @@ def _build(config: dict[str, Any]) -> NequIP:
                 "out": str(out),
                 "paths": [[source, degree, str(result), 1] for source, degree, result in paths],
                 "radial": radial | {"act": "silu"},
-                "acts": {"0e": silu, "gates": silu},
+                "acts": {"0e": _SILU, "gates": _SILU},
                 "gain": 1 / math.sqrt(config["avg_n_neighbors"]),
                 "skip": "elements" if config["index_weights"] else "shared",
                 "norm": bool(config["layer_norm"]),
