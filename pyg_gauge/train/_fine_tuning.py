@@ -14,7 +14,7 @@ from ..nn import RadialTable
 from ._objective import Target
 from .references import Batches, correct_reference
 
-SETTINGS = {"learning_rate": 2e-2, "optimizer": "relative-soap"}
+LEARNING_RATE = 1.5e-2
 # Beside those of a new model. With more, the noise of the energies' errors drowns the forces.
 ENERGY_SHARE, BATCH_SHARE = 0.1, 0.5
 # Every step builds the tables anew, and fine ones would take half of its time. These still have

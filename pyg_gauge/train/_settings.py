@@ -5,7 +5,7 @@ import math
 import uuid
 from typing import Any
 
-from .task import DEFAULTS, OPTIMIZERS, Task
+from .task import DEFAULTS, Task
 
 DEFAULT_MINUTES = 10.0
 Settings = dict[str, Any]
@@ -32,8 +32,8 @@ def describe(task: Task, minutes: float | None, steps: int | None, seed: int) ->
         raise ValueError(f"The time budget must be a positive number of minutes, got {minutes}")
     if steps is not None and steps < 1:
         raise ValueError(f"The number of steps must be positive, got {steps}")
-    if task.optimizer not in OPTIMIZERS:
-        raise ValueError(f"The optimizer must be one of {OPTIMIZERS}, got {task.optimizer!r}")
+    if task.optimizer not in ("adamw", "soap"):
+        raise ValueError(f"The optimizer must be 'adamw' or 'soap', got {task.optimizer!r}")
     given = [name for name in ("model", *DEFAULTS) if name in task.chosen]
     given += _BUDGET if minutes or steps else ()
     given += task.recipe.given if task.recipe else ()

@@ -153,11 +153,10 @@ def atoms_task(
 
     options = {"seed": seed, "valid_share": valid_share, "keep_outliers": keep_outliers}
     learning_rate = (1e-2 if survey.force_size else 5e-3) / (1 if source is None else 3)
-    settings: dict[str, Any] = {"learning_rate": learning_rate, "optimizer": "soap"}
-    info = _describe(train, targets, survey)
+    info, finish = _describe(train, targets, survey), None
     if isinstance(source, Potential):  # which has seen far more than this data set
         info = source.info | {key: info[key] for key in ("dataset", "geometry", "charge")}
-        settings = _fine_tuning.SETTINGS | {"finish": partial(_fine_tuning.finish, batches)}
+        learning_rate, finish = _fine_tuning.LEARNING_RATE, partial(_fine_tuning.finish, batches)
         atoms_in_a_batch *= _fine_tuning.BATCH_SHARE
         targets[0].size /= _fine_tuning.ENERGY_SHARE if survey.force_size else 1
     recipe = Recipe(options, [*config, *(["readout"] if readout else [])], rebuild)
@@ -171,6 +170,9 @@ def atoms_task(
         metrics=objective.metrics,
         units=objective.units,
         batch_size=2 ** int(math.log2(min(max(atoms_in_a_batch / survey.atoms, 2), 32))),
+        learning_rate=learning_rate,
+        optimizer="soap",
+        finish=finish,
         info=info,
         data={key: each.fingerprint for key, each in sets.items()}
         | {"keys": labels.columns, "held_out": len(held), "fine_tune": _fingerprint(source)},
@@ -180,7 +182,6 @@ def atoms_task(
             f"Learning {_name_labels(train, readouts)} from {len(learned):,} structures. "
             f"Validating on {len(held):,}, split by {unit}.",
         ],
-        **settings,
     ).built_by(recipe)
 
 

@@ -34,11 +34,8 @@ class TaskModule(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         self._trained = list(self.parameters())
         self._optimizer: torch.optim.Optimizer
-        if self.task.optimizer != "adamw":
-            relative = self.task.optimizer == "relative-soap"
-            self._optimizer = Soap(
-                self.model, weight_decay=self.task.weight_decay, relative=relative
-            )
+        if self.task.optimizer == "soap":
+            self._optimizer = Soap(self.model, weight_decay=self.task.weight_decay)
         else:
             self._optimizer = torch.optim.AdamW(
                 self._trained, betas=(0.9, 0.99), weight_decay=self.task.weight_decay, fused=True

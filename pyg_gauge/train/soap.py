@@ -12,7 +12,6 @@ from .._private import add_to_each, multiply_each
 from ..kernels import Replay
 from ..kernels.matrices import multiply
 
-_LEAST_RMS = 0.02  # so that a parameter of zeros can move
 _LONGEST_SIDE = 160  # longer matrices are cut, since a basis costs the cube of its size
 
 
@@ -70,8 +69,6 @@ class Soap(torch.optim.Optimizer):
         weight_decay: As in AdamW.
         max_norm: The norm that the whole gradient is clipped to.
         refresh: The number of steps that a basis is kept for.
-        relative: Scale each parameter's step by its RMS, as pretrained weights of very different
-            sizes need.
     """
 
     def __init__(
@@ -82,12 +79,10 @@ class Soap(torch.optim.Optimizer):
         weight_decay: float = 0.0,
         max_norm: float = 1.0,
         refresh: int = 20,
-        relative: bool = False,
     ) -> None:
         parameters = [each for each in model.parameters() if each.requires_grad]
         settings = {"lr": lr, "betas": betas, "weight_decay": weight_decay}
         super().__init__(parameters, settings | {"max_norm": max_norm, "refresh": refresh})
-        self.relative = relative
         self._sizes = [each.numel() for each in parameters]
         everything = torch.arange(sum(self._sizes))
         places = dict(zip(parameters, everything.split(self._sizes), strict=True))
@@ -122,9 +117,6 @@ class Soap(torch.optim.Optimizer):
             multiply_each(parameters, 1 - group["lr"] * group["weight_decay"])
         parts = update.split(self._sizes)
         updates = [part.view_as(each) for part, each in zip(parts, parameters, strict=True)]
-        if self.relative:
-            for part, each in zip(updates, parameters, strict=True):
-                part *= (each.norm() / max(each.numel(), 1) ** 0.5).clamp(min=_LEAST_RMS)
         add_to_each(parameters, updates, alpha=-group["lr"] / (1 - first**steps))
         if steps == 10 or steps % group["refresh"] == 0:
             self._refresh(state)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from .team import Team
 
 # How a task is trained, where it does not say
 DEFAULTS = {"batch_size": 32, "learning_rate": 3e-3, "weight_decay": 0.0, "optimizer": "adamw"}
-OPTIMIZERS = "adamw", "soap", "relative-soap"
 _DEFAULT: Any = object()
 
 
@@ -78,7 +77,7 @@ class Task:
         batch_size: 32 by default.
         learning_rate: The peak of the schedule, 0.003 by default.
         weight_decay: 0 by default.
-        optimizer: ``"adamw"`` by default, or ``"soap"`` or ``"relative-soap"`` for :class:`Soap`.
+        optimizer: ``"adamw"`` by default, or ``"soap"`` for :class:`Soap`.
         info: Saved with the model.
         data: Identifies the samples, so that a run is never resumed on others.
         remarks: What the user should read before training starts.
@@ -99,7 +98,7 @@ class Task:
     learning_rate: float = _DEFAULT
     weight_decay: float = _DEFAULT
     info: dict[str, Any] = field(default_factory=dict)
-    optimizer: str = _DEFAULT
+    optimizer: Literal["adamw", "soap"] = _DEFAULT
     data: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     replay: bool = True
