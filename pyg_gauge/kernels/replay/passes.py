@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import torch
@@ -119,4 +121,23 @@ def share_memory(
             group_of[buffer].append(buffer)
         for buffer in dying:
             idle[sizes[buffer.number].bit_length()].append(group_of[buffer])
-    return groups
+    first_use = {buffer: n for n, moment in reversed(list(enumerate(moments))) for buffer in moment}
+    lifetimes = {b: (2 << last_use[b]) - (1 << first_use[b]) for b in group_of}
+    return _merged(groups, lifetimes, sizes)
+
+
+def _merged(
+    groups: list[list[Buffer]], lifetimes: dict[Buffer, int], sizes: Sequence[int]
+) -> list[list[Buffer]]:
+    """Let a group use a larger one that is always idle then. A lifetime has a bit for each step."""
+    merged: list[list[Buffer]] = []
+    busy: list[int] = []
+    for group in sorted(groups, key=lambda each: -max(sizes[buffer.number] for buffer in each)):
+        own = reduce(or_, (lifetimes[buffer] for buffer in group))
+        host = next((n for n, steps in enumerate(busy) if not steps & own), len(merged))
+        if host == len(merged):
+            merged.append([])
+            busy.append(0)
+        merged[host] += group
+        busy[host] |= own
+    return merged
