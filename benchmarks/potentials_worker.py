@@ -78,7 +78,8 @@ class Worker:
         return sum(times) / len(times)
 
     def name(self):
-        return type(self.calculator).__module__.partition(".")[0]
+        packages = (each.__module__.partition(".")[0] for each in type(self.calculator).mro())
+        return next(each for each in packages if each != "agreement")  # which wraps some
 
     def peak_bytes(self):
         return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
