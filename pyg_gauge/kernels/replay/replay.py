@@ -91,7 +91,7 @@ class _Case:
     def __init__(
         self, owner: Replay, state: ModuleState, learns: bool, device: torch.device
     ) -> None:
-        self.owner: Replay = weakref.proxy(owner)
+        self.owner: Any = weakref.proxy(owner)
         self.module, self.device = owner.module, device
         self.trained = state.trained if learns else []
         self.template = Template(extrapolates=state.is_ours)

@@ -64,7 +64,8 @@ class GatedActivation(torch.nn.Module):
         paths = []
         for n, (count, name, role) in enumerate(scalars):
             target = targets.index(name)
-            products = [(Slot(_OUT, target, m),) for m in range(out_fields.runs[target][1].dim)]
+            components = range(out_fields.runs[target][1].dim)
+            products: list[tuple[Slot, ...]] = [(Slot(_OUT, target, m),) for m in components]
             if role == "gates":
                 source = sources.index(name)
                 products = [(*each, Slot(_GATED, source, m)) for m, each in enumerate(products)]

@@ -84,8 +84,9 @@ class NequIP(Potential):
         self.embedding = torch.nn.Embedding(count, width)
         self.layers: Any = torch.nn.ModuleList()
         for options in layers:
-            self.layers.append(Layer(fields, count, lmax, bessels, solid_harmonics, **options))
-            fields = self.layers[-1].gate.out_fields
+            layer = Layer(fields, count, lmax, bessels, solid_harmonics, **options)
+            self.layers.append(layer)
+            fields = layer.gate.out_fields
         if str(fields) != f"{fields.dim}x0e":
             raise ValueError(f"The last layer must give even scalars alone, not {fields}")
         self.readout = _perceptron(fields.dim, 1, **readout)
