@@ -39,7 +39,7 @@ test-old-e3nn: build/old-e3nn/.installed
 	build/old-e3nn/bin/pytest tests/test_e3nn_versions.py tests/groups tests/testing \
 		tests/nn/test_fused_tensor_product.py tests/nn/test_tensor_product_conv.py \
 		tests/nn/test_symmetric_contraction.py tests/models/test_format.py \
-		tests/models/test_mace.py tests/models/test_untrusted.py
+		tests/models/test_mace.py tests/models/test_potentials.py tests/models/test_untrusted.py
 
 build/old-e3nn/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)

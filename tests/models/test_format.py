@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from pyg_gauge.models import MoleculeNet, load_model
+from pyg_gauge.models import load_model
+from pyg_gauge.models.atomistic import AtomisticModel
 from pyg_gauge.models.saved import ARCHITECTURES
 
 STORED = Path(__file__).parent / "format_1"
@@ -16,8 +17,8 @@ STORED = Path(__file__).parent / "format_1"
 def outputs(model):
     mesh = meshes.sphere(1, 0.2)
     mesh.pos = mesh.pos.float()
-    if isinstance(model, MoleculeNet):
-        return model(Data(z=torch.tensor([1, 6, 8] * 14), pos=3 * mesh.pos))
+    if isinstance(model, AtomisticModel):
+        return model(Data(z=torch.tensor([*model.elements] * 42)[:42], pos=3 * mesh.pos))
     return model(
         model.prepare(mesh) if hasattr(model, "prepare") else mesh.pos[None].sin()
     ).flatten()[:12]

@@ -256,7 +256,10 @@ def _options_of_layer(layer: StandIn) -> _LayerOptions:
         *zip(roles, children(gate.act_scalars.acts).values(), strict=True),
         *(("gates", act) for act in children(gate.act_gates.acts).values()),
     ]
-    acts = {role: [_activation_name(act.f), 1.0 if act._is_id else act.cst] for role, act in pairs}
+    acts = {
+        role: [_activation_name(act.f), 1.0 if act.state["_is_id"] else act.cst]
+        for role, act in pairs
+    }
     if hasattr(conv, "avg_num_neighbors_norm"):
         gains = conv.avg_num_neighbors_norm.norm_const.flatten().double()
     else:
