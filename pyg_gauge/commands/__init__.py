@@ -1,1 +1,1 @@
-"""What ``pyg-gauge predict`` and ``relax`` do, and the files that they write."""
+"""What the subcommands of ``pyg-gauge`` do, and the files that they write."""

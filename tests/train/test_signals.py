@@ -81,7 +81,7 @@ def test_the_command_stops_while_it_reads(monkeypatch, capsys, number):
         except BaseException as error:
             raise ImportError("as an extension module reports it") from error
 
-    monkeypatch.setattr(cli, "_train_meshes", read)
+    monkeypatch.setattr("pyg_gauge.commands.train._train_meshes", read)
     assert cli.main(["train", "meshes", "shapes"]) == 128 + number
     assert capsys.readouterr().err == f"Stopped by {number.name}.\n"
 

@@ -1,0 +1,145 @@
+"""``pyg-gauge train``. Heavy imports wait until the arguments are known to be good."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from .arguments import HEAD, MODEL, count, positive
+
+
+def add_options(train: argparse.ArgumentParser) -> None:
+    shared = argparse.ArgumentParser(add_help=False)
+    option = shared.add_argument
+    option("--minutes", type=positive, metavar="M", help="time budget (default: 10)")
+    option("--steps", type=count, metavar="S", help="a budget of steps, in place of the time")
+    option("--root", type=Path, default="datasets", metavar="DATA", help="default: datasets")
+    option("--out", type=Path, metavar="RUN", help="run folder (default: a new one under runs)")
+    option("--seed", type=int, default=0)
+    option("--batch-size", type=count, metavar="B", help="over all devices together")
+    option("--devices", type=count, default=1, metavar="D", help="GPUs or processes on a machine")
+    option("--nodes", type=count, default=1, metavar="N", help="machines (default: 1)")
+    tasks = train.add_subparsers(required=True, metavar="TASK")
+    network = argparse.ArgumentParser(add_help=False)
+    option = network.add_argument
+    option("--irreps", help="the hidden type, such as 64x0e+32x1o+32x2e")
+    option("--layers", type=count, metavar="L")
+    option("--cutoff", type=positive, metavar="R", help="in Å (default: 5)")
+    qm9 = tasks.add_parser("qm9", parents=[shared, network], help="a property of small molecules")
+    targets = "mu, alpha, homo, lumo, gap, r2, zpve, U0, U, H, G, Cv or polarizability (the tensor)"
+    qm9.add_argument("--target", default="U0", help=targets)
+    qm9.add_argument(
+        "--geometry", choices=["dft", "rdkit"], default="dft", help="rdkit: as built from SMILES"
+    )
+    qm9.add_argument("--fine-tune", metavar="RUN", help="start from a model of the same target")
+    qm9.set_defaults(command=_train_qm9)
+    atoms = tasks.add_parser("atoms", parents=[shared, network], help="your own molecules")
+    _add_atoms_options(atoms)
+    digits = tasks.add_parser("ico-mnist", parents=[shared], help="digits on the icosphere")
+    digits.add_argument("--rotation", choices=["none", "icosahedral", "random"], default="none")
+    digits.set_defaults(command=_train_ico_mnist)
+    shapes = tasks.add_parser("shrec11", parents=[shared], help="30 classes of deformed shapes")
+    shapes.set_defaults(command=_train_shrec11)
+    meshes = tasks.add_parser("meshes", parents=[shared], help="your own labelled meshes")
+    meshes.add_argument("folder", type=Path, metavar="DIR", help="OBJ, OFF, PLY or STL files")
+    meshes.set_defaults(command=_train_meshes)
+
+
+def _add_atoms_options(atoms: argparse.ArgumentParser) -> None:
+    option = atoms.add_argument
+    several: Any = {"action": "extend", "nargs": "+", "default": []}
+    option("train", type=Path, metavar="TRAIN", help="a file for ASE or RDKit, or a CSV of SMILES")
+    option("--test", type=Path, metavar="TEST", help="measured once, at the end")
+    option("--energy-key", metavar="KEY", help="default: energy, unless other labels are named")
+    option("--forces-key", metavar="KEY", help="default: forces, if present; '' ignores them")
+    option("--stress-key", metavar="KEY", help="default: stress, if present; '' ignores it")
+    option(
+        "--energy-unit",
+        metavar="UNIT",
+        help="eV, meV, kcal/mol, kJ/mol, hartree or Ry (default: the file's, or eV)",
+    )
+    option("--target", metavar="KEY", help="other numbers to learn", **several)
+    option("--classify", metavar="KEY", help="categories to learn", **several)
+    option("--readout", help="sum (extensive), mean (intensive), attention, ...", **several)
+    option("--chiral", action="store_true", help="SE(3): let mirror images differ")
+    option("--valid-share", type=positive, default=0.05, metavar="SHARE", help="default: 0.05")
+    option("--fine-tune", metavar="MODEL", help=f"start from {MODEL}, or a shipped model")
+    option("--head", **HEAD)
+    option("--keep-outliers", action="store_true", help="learn even from labels that look absurd")
+    option("--on-disk", action="store_true", help="keep the data under --root, not in memory")
+    atoms.set_defaults(command=_train_atoms)
+
+
+def _network_options(options: argparse.Namespace) -> dict[str, Any]:
+    names = "irreps", "layers", "cutoff", "chiral"
+    return {name: value for name in names if (value := getattr(options, name, None))}
+
+
+def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
+    import torch.distributed as dist
+
+    from ..train import fit
+
+    if options.batch_size is not None:
+        task.batch_size = options.batch_size
+    team = options.devices, options.nodes
+    results = fit(task, options.minutes, options.out, options.seed, *team, options.steps)
+    speed = (
+        f"{task.name}: {results['samples_per_second']:,.0f} samples/s, saved in {results['folder']}"
+    )
+    kind = "test" if results["test"] else "validation"
+    tests = [
+        f"{kind.capitalize()} {name}: {value:.4g} {task.units[name]}".rstrip()
+        for name, value in results[kind].items()
+    ]
+    if not dist.is_initialized() or dist.get_rank() == 0:
+        print(speed, *tests, *remarks, sep="\n")
+    return 0
+
+
+def _train_qm9(options: argparse.Namespace) -> int:
+    from ..datasets import QM9
+    from ..train.qm9 import PUBLISHED, TENSOR, qm9_task
+
+    choices = options.target, options.seed, options.geometry, options.fine_tune
+    task = qm9_task(options.root / "qm9", *choices, **_network_options(options))
+    if task.info["target"] == TENSOR.name or options.geometry != "dft":
+        return _fit(task, options)
+    column = QM9.target_index(options.target)
+    figures = ", ".join(f"{model} {errors[column]}" for model, errors in PUBLISHED.items())
+    return _fit(task, options, f"Published after full GPU training: {figures} {task.units['mae']}")
+
+
+def _train_atoms(options: argparse.Namespace) -> int:
+    from ..datasets import AtomsDataset
+    from ..models import load_model
+    from ..train import atoms_task
+
+    if options.head is not None and options.fine_tune is None:
+        raise ValueError("--head chooses within the file that --fine-tune names")
+    source = options.fine_tune and load_model(options.fine_tune, options.head)
+    keys = options.energy_key, options.forces_key, options.stress_key
+    labels = *keys, options.target, options.classify, options.energy_unit
+    train = AtomsDataset(options.train, *labels, options.root if options.on_disk else None)
+    choices = options.seed, options.valid_share, options.readout, source
+    task = atoms_task(
+        train, options.test, *choices, options.keep_outliers, **_network_options(options)
+    )
+    return _fit(task, options)
+
+
+def _train_ico_mnist(options: argparse.Namespace) -> int:
+    from ..train import ico_mnist_task
+
+    return _fit(ico_mnist_task(options.root, options.rotation, options.seed), options)
+
+
+def _train_shrec11(options: argparse.Namespace) -> int:
+    from ..train import shrec11_task
+
+    return _fit(shrec11_task(options.root, options.seed), options)
+
+
+def _train_meshes(options: argparse.Namespace) -> int:
+    from ..train import meshes_task
+
+    return _fit(meshes_task(options.folder, options.seed), options)
