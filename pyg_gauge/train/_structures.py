@@ -10,7 +10,6 @@ from ..datasets._flat import FlatStructures
 from ..models.atomistic import AtomisticModel
 from .task import Split, fingerprint
 
-PROPERTY_MODEL = {"block": "rich"}
 _ATOMS_IN_A_PASS = 4096
 
 

@@ -19,21 +19,14 @@ from ..models.atomistic import AtomisticModel
 from ..models.potentials.base import Potential
 from ..readers.conformers import GENERATED
 from ..readers.plausibility import DOUBTS, charge_in_note
-from . import _fine_tuning
+from . import _defaults, _fine_tuning
 from ._absurd_labels import screen_test, screen_training
 from ._objective import ENERGY_WEIGHT, Objective, Target
-from ._structures import PROPERTY_MODEL, Survey, structure_split
+from ._structures import Survey, structure_split
 from ._targets import choose_readouts, lay_out, readouts_of_columns
 from ._validation_split import hold_out
 from .references import calibrate, carry_over, correct_reference
 from .task import Recipe, Task
-
-_FORCE_MODEL = {
-    "irreps": "32x0e+16x1o+16x2e+16x3o",
-    "layers": 3,
-    "block": "smooth",
-    "radial_features": 8,
-}
 
 
 def atoms_task(
@@ -119,7 +112,7 @@ def atoms_task(
         model = _fine_tuning.trainable_copy(source)
         fits = [correct_reference(model, batches)]
     else:
-        defaults = _FORCE_MODEL if survey.force_size else PROPERTY_MODEL
+        defaults = _defaults.network(bool(survey.force_size))
         shape = (defaults if source is None else source.config) | config
         model = MoleculeNet(
             **shape | {"elements": elements, "readout": outputs if outputs[1:] else outputs[0]}
@@ -136,7 +129,7 @@ def atoms_task(
         targets[0].size = survey.force_size / ENERGY_WEIGHT
 
     objective = Objective(targets, survey.force_size, stress)
-    atoms_in_a_batch = 300.0 if survey.force_size else 800.0
+    batch_share = 1.0
     sets = {"training": train} | ({} if test is None else {"test": test})
     tests = {}
     if test is not None:
@@ -152,12 +145,12 @@ def atoms_task(
         return atoms_task(train, test, seed, valid_share, chosen, source, *keeps, **shape)
 
     options = {"seed": seed, "valid_share": valid_share, "keep_outliers": keep_outliers}
-    learning_rate = (1e-2 if survey.force_size else 5e-3) / (1 if source is None else 3)
+    learning_rate = _defaults.learning_rate(bool(survey.force_size), source is not None)
     info, finish = _describe(train, targets, survey), None
     if isinstance(source, Potential):  # which has seen far more than this data set
         info = source.info | {key: info[key] for key in ("dataset", "geometry", "charge")}
         learning_rate, finish = _fine_tuning.LEARNING_RATE, partial(_fine_tuning.finish, batches)
-        atoms_in_a_batch *= _fine_tuning.BATCH_SHARE
+        batch_share = _fine_tuning.BATCH_SHARE
         targets[0].size /= _fine_tuning.ENERGY_SHARE if survey.force_size else 1
     recipe = Recipe(options, [*config, *(["readout"] if readout else [])], rebuild)
     return Task(
@@ -169,7 +162,7 @@ def atoms_task(
         loss=objective.loss,
         metrics=objective.metrics,
         units=objective.units,
-        batch_size=2 ** int(math.log2(min(max(atoms_in_a_batch / survey.atoms, 2), 32))),
+        batch_size=_defaults.batch_size(bool(survey.force_size), survey.atoms, batch_share),
         learning_rate=learning_rate,
         optimizer="soap",
         finish=finish,

@@ -12,8 +12,9 @@ from ..datasets import QM9
 from ..datasets._flat import FlatStructures
 from ..datasets.qm9 import Target
 from ..models import MoleculeNet, load_model
+from ._defaults import PROPERTY_MODEL
 from ._generated_geometry import generated_splits
-from ._structures import PROPERTY_MODEL, structure_split
+from ._structures import structure_split
 from .references import calibrate
 from .task import Recipe, Task, fingerprint
 

@@ -12,7 +12,7 @@ from small_tasks import MOLECULE_NET, TASKS, write_hydrogen
 from pyg_gauge.cli import main
 from pyg_gauge.datasets import AtomsDataset
 from pyg_gauge.models import load_model
-from pyg_gauge.train import Task, _targets, atoms, atoms_task, fit
+from pyg_gauge.train import Task, _defaults, _targets, atoms_task, fit
 from pyg_gauge.train.task import DEFAULTS
 
 RELEASED = Path(__file__).parent / "release_0_3_0"
@@ -40,11 +40,11 @@ def test_a_change_of_the_default_network_and_readout(tmp_path, monkeypatch):
     frames = [f"2\nsize={n % 5} kind={'ab'[n % 2]}\nH 0 0 0\nH 0 0 0.{70 + n}\n" for n in range(20)]
     (tmp_path / "a.xyz").write_text("".join(frames))
     dataset = AtomsDataset(tmp_path / "a.xyz", targets="size", classes="kind")
-    monkeypatch.setattr(atoms, "PROPERTY_MODEL", MOLECULE_NET | {"block": "rich"})
+    monkeypatch.setattr(_defaults, "PROPERTY_MODEL", MOLECULE_NET | {"block": "rich"})
     expected = fit(atoms_task(dataset), out=tmp_path / "whole", steps=8)
     begin(atoms_task(dataset), tmp_path / "run")
 
-    monkeypatch.setattr(atoms, "PROPERTY_MODEL", {"irreps": "3x0e", "layers": 2, "cutoff": 0.8})
+    monkeypatch.setattr(_defaults, "PROPERTY_MODEL", {"irreps": "3x0e", "layers": 2, "cutoff": 0.8})
     monkeypatch.setattr(_targets, "_default_readout", lambda *_: "mean")
     assert fit(atoms_task(dataset), out=tmp_path / "run", steps=8)["validation"] == pytest.approx(
         expected["validation"], rel=1e-9
