@@ -25,6 +25,12 @@ def tensor_product_conv(size):
     )
 
 
+def with_elements(size):
+    x, edge_index, vectors = cloud(size)
+    conv = nn.TensorProductConv("8x1o", "4x0e", lmax=1, elements=3)
+    return conv, (x, edge_index, vectors, None, None, None, torch.randint(3, (len(x),)))
+
+
 def fused_tensor_product(size):
     instructions = [(0, 1, 0, "uvu", True), (1, 1, 1, "uvu", True), (1, 0, 1, "uvu", True)]
     tp = o3.TensorProduct("9x0e+5x1o", "0e+1e", "9x1e+5x1o", instructions, shared_weights=False)
@@ -77,6 +83,8 @@ CONVOLUTIONS = {
     "PermutationConv, edges": lambda size: (nn.PermutationConv(24, 5, "mean", 3), cloud(size)),
     "PermutationConv": lambda size: (nn.PermutationConv(24, 5, "mean"), cloud(size)[:2]),
 }
+# Convolutions that take a value for each node beside the features.
+WITH_SPECIES = {"TensorProductConv, elements": with_elements}
 NODE_LAYERS = {
     "Linear": lambda size: on_nodes(nn.Linear(FIELDS, "35xregular", "C6"), size),
     "ElementLinear": lambda size: (
@@ -112,7 +120,7 @@ NODE_LAYERS = {
     ),
     "TensorReadout": lambda size: on_nodes(nn.TensorReadout(IRREPS), size, 24),
 }
-LAYERS = CONVOLUTIONS | NODE_LAYERS
+LAYERS = CONVOLUTIONS | WITH_SPECIES | NODE_LAYERS
 
 
 def build(name, device="cpu", dtype=torch.float32, size=0):

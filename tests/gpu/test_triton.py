@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from gpu.odd_forms import with_empty_segments
-from layer_cases import CONVOLUTIONS, LAYERS, assert_same, build, derivatives
+from layer_cases import CONVOLUTIONS, LAYERS, WITH_SPECIES, assert_same, build, derivatives
 from random_forms import (
     BUILDERS,
     expected_partials,
@@ -114,7 +114,7 @@ def test_segments_of_no_width(device, builder):
     check_all_partials(case, device)
 
 
-@pytest.mark.parametrize("name", [*CONVOLUTIONS, "Linear", "Gate"])
+@pytest.mark.parametrize("name", [*CONVOLUTIONS, *WITH_SPECIES, "Linear", "Gate"])
 def test_layers_match_message_to_second_order(device, name):
     reference, arguments = build(name, dtype=torch.float64)
     reference.path = "message"

@@ -1,4 +1,4 @@
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +18,13 @@ Features = Tensor | tuple[Tensor, Tensor | None]
 
 _LINEAR = ("sum", "add", "mean")
 _STEPS = ("propagate", "message", "aggregate", "update")
+
+
+class Ends(NamedTuple):
+    """Rows of nodes, which ``message()`` gets as ``name_j`` and ``name_i`` in either flow."""
+
+    senders: Any
+    receivers: Any
 
 
 class FusedMessagePassing(MessagePassing):
@@ -154,8 +161,12 @@ class FusedMessagePassing(MessagePassing):
         forward = self.flow == "source_to_target"
         if self.active_path(x) == "message":
             size = (x.size(-2), receivers) if forward else (receivers, x.size(-2))
-            pair = (x, None) if forward else (None, x)
-            return self.propagate(edge_index, size=size, x=pair, **edge)
+            given = {
+                name: (each[0], each[1]) if forward else (each[1], each[0])
+                for name, each in (edge | {"x": Ends(x, None)}).items()
+                if isinstance(each, Ends)
+            }
+            return self.propagate(edge_index, size=size, **(edge | given))
         edge_index = edge_index if forward else derive(_reversed, edge_index)
         out = self.fused_aggregate(x, edge_index, receivers, **edge)
         if self.aggr == "mean":
@@ -178,6 +189,16 @@ def states_sizes(edge_index: Any) -> bool:
 def check_edge_geom(edge_geom: object, source: str) -> None:
     if edge_geom is None:
         raise ValueError(f"This layer needs the 'edge_geom' that {source} makes")
+
+
+def check_edge_weight(edge_weight: Tensor, edges: int, dtype: torch.dtype) -> Tensor:
+    """Return the factor of each message as a column ``[edges, 1]``."""
+    if edge_weight.shape != (edges,):
+        raise ValueError(
+            f"Expected 'edge_weight' of shape {[edges]}, one number for each edge, "
+            f"got {list(edge_weight.shape)}"
+        )
+    return edge_weight.to(dtype)[:, None]
 
 
 def check_edge_attr(edge_attr: Tensor | None, edge_dim: int | None, edges: int) -> Tensor | None:

@@ -7,6 +7,7 @@ from torch import Tensor
 from ..._expect import expect_below
 from ...kernels import EdgeProduct, Index, Operand, Path, Slot, Term, contract
 from ...kernels.forms import monomial
+from ..base.fused_message_passing import check_edge_weight
 from .harmonics import harmonic_forms, harmonics
 
 MAX_L = 11
@@ -23,6 +24,13 @@ class EdgeTerms(NamedTuple):
     knot: Tensor  # [E], the first of the four knots
     spline: Tensor  # [E, 4], their weights
     settings: tuple[int, float, int]
+
+    def weighted(self, edge_weight: Tensor | None) -> "EdgeTerms":
+        """Terms whose messages are ``edge_weight`` times as large, being linear in the spline."""
+        if edge_weight is None:
+            return self
+        factor = check_edge_weight(edge_weight, self.knot.size(0), self.spline.dtype)
+        return EdgeTerms(self.harmonics, self.knot, self.spline * factor, self.settings)
 
 
 def _polynomials(inputs: int, outputs: list[list[Term]]) -> EdgeProduct:

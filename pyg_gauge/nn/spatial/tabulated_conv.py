@@ -74,7 +74,18 @@ class TabulatedConv(FusedMessagePassing):
         terms: EdgeTerms,
         coefficients: Tensor,
         size: Size = None,
+        edge_weight: Tensor | None = None,
     ) -> Tensor:
+        """Sum the messages at each receiver.
+
+        Args:
+            x: The senders' features, or a pair of theirs and the receivers'.
+            edge_index: ``[2, E]``, or any other form of edges that the layers take.
+            terms: What ``table.locate`` gives for the edges.
+            coefficients: The radial functions, from the same table.
+            size: The numbers of senders and receivers.
+            edge_weight: ``[E]``, a factor for each message.
+        """
         x, edge_index, receivers = self.resolve(x, edge_index, size)
         self.in_fields.check(x)
         lmax, _, rows = terms.settings
@@ -84,7 +95,7 @@ class TabulatedConv(FusedMessagePassing):
                 f"{[rows, self.num_functions]}, got lmax={lmax} and {list(coefficients.shape)}"
             )
         table = coefficients.flatten(0, -2).to(terms.spline.dtype)
-        return self.gather(x, edge_index, receivers, terms=terms, table=table)
+        return self.gather(x, edge_index, receivers, terms=terms.weighted(edge_weight), table=table)
 
     def message(self, x_j: Tensor, terms: EdgeTerms, table: Tensor) -> Tensor:
         fields = self.in_fields.split(x_j)

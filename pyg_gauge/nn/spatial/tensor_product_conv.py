@@ -12,6 +12,7 @@ from ...kernels import EdgeProduct, Index, Operand, Segment, contract
 from ...kernels.prepared import derive
 from ..base.constant import Constant
 from ..base.fused_message_passing import (
+    Ends,
     Features,
     FusedMessagePassing,
     PathChoice,
@@ -21,6 +22,7 @@ from ..base.fused_message_passing import (
 from ..base.layout import segments
 from ..base.weights import block_views, matrices_by_output, reset_blocks
 from .edge_basis import EdgeBasis, EdgeTerms, expand_edges
+from .element_gains import ElementGains, Species, check_species
 from .products import (
     SPLINE_SPAN,
     Instruction,
@@ -52,6 +54,15 @@ class TensorProductConv(FusedMessagePassing):
     Every input channel has its own radial function :math:`R` for each allowed pair of a harmonic
     and an output irrep, and :math:`W` mixes the channels. A node's own features are not added.
 
+    With ``elements``, each radial function depends on the species :math:`s` of both ends:
+
+    .. math::
+        R(r, s_a, s_b) = \sum_{k=1}^{K} u_k(s_a) \, v_k(s_b) \, R_k(r)
+
+    Every function has its own shapes :math:`R_k` and its own gains :math:`u` and :math:`v`, which
+    start near 1. No table of pairs is made, so the work on an edge is the same for any number of
+    elements, and a pair that training never saw still has a function.
+
     Args:
         irreps_in: The input type, as e3nn's ``Irreps`` or a string.
         irreps_out: The output type.
@@ -69,6 +80,11 @@ class TensorProductConv(FusedMessagePassing):
         radial_features: How many smooth bumps that network reads: by default 16, or 24 with a
             ``bond_length``. Fewer give smoother functions, which overfit small sets less.
         radial_gain: The height of those bumps. Lower ones give smoother functions too.
+        elements: The number of species, if the radial functions are to depend on them. Each call
+            then needs ``species``.
+        pair_rank: The number :math:`K` of shapes in each function, if there are ``elements``.
+            With 1, a pair of elements sets only the size and sign of each function. With more it
+            sets the shape too, and the time of a call grows in step.
 
     Shapes:
         - ``x``: ``[..., N, irreps_in.dim]``
@@ -91,6 +107,8 @@ class TensorProductConv(FusedMessagePassing):
         bond_length: float | None = None,
         radial_features: int | None = None,
         radial_gain: float = 1.0,
+        elements: int | None = None,
+        pair_rank: int = 2,
         **kwargs: Any,
     ) -> None:
         super().__init__(path, **kwargs)
@@ -99,6 +117,11 @@ class TensorProductConv(FusedMessagePassing):
         self.irreps_out = o3.Irreps(str(self.out_fields))
         refuse_longer, cutoff = cutoff is None, _DEFAULT_CUTOFF if cutoff is None else cutoff
         self.lmax, self.cutoff, self.edge_dim = lmax, cutoff, edge_dim
+        if pair_rank < 1 or (elements is not None and elements < 1):
+            raise ValueError(
+                f"'elements' and 'pair_rank' must be positive, got {elements} and {pair_rank}"
+            )
+        self.elements, self._rank = elements, pair_rank if elements else 1
         self.edge_basis = EdgeBasis(lmax, cutoff, intervals, refuse_longer)
         self._routes = _find_routes(self.irreps_in, self.irreps_out, lmax)
         self._couplings = torch.nn.ModuleList(
@@ -109,10 +132,10 @@ class TensorProductConv(FusedMessagePassing):
             self._product.operands[1],
             segments(self.out_fields),
             [route.targets for route in self._routes],
-            scale=1.0 if self.aggr == "mean" else num_neighbors**-0.5,
+            scale=(self._rank * (1.0 if self.aggr == "mean" else num_neighbors)) ** -0.5,
         )
 
-        functions = sum(route.channels for route in self._routes)
+        functions = self._rank * sum(route.channels for route in self._routes)
         if bond_length is not None and not 0 < bond_length <= cutoff:
             raise ValueError(f"'bond_length' must be between 0 and the cutoff, got {bond_length}")
         bond = None if bond_length is None else bond_length / cutoff
@@ -122,6 +145,7 @@ class TensorProductConv(FusedMessagePassing):
         self.edge_weight = (
             torch.nn.Parameter(torch.empty(edge_dim, functions)) if edge_dim else None
         )
+        self.gains = ElementGains(elements, functions) if elements else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -135,6 +159,8 @@ class TensorProductConv(FusedMessagePassing):
         reset_blocks(self.weight, self._mixing.blocks, fan_ins)
         if self.edge_weight is not None:
             torch.nn.init.normal_(self.edge_weight, std=0.5 * len(self.edge_weight) ** -0.5)
+        if self.gains is not None:
+            self.gains.reset_parameters()
 
     def weight_matrices(self, weight: Tensor) -> list[Tensor]:
         """The dense matrices in a tensor of the shape of ``self.weight``, for optimizers."""
@@ -147,7 +173,21 @@ class TensorProductConv(FusedMessagePassing):
         edge_geom: Tensor | EdgeTerms,
         edge_attr: Tensor | None = None,
         size: Size = None,
+        edge_weight: Tensor | None = None,
+        species: Species | None = None,
     ) -> Tensor:
+        """Sum the messages at each receiver.
+
+        Args:
+            x: The senders' features, or a pair of theirs and the receivers'.
+            edge_index: ``[2, E]``, or any other form of edges that the layers take.
+            edge_geom: ``[E, 3]``, or what ``conv.edge_basis`` makes of it.
+            edge_attr: ``[E, edge_dim]``, for a layer that was built with ``edge_dim``.
+            size: The numbers of senders and receivers.
+            edge_weight: ``[E]``, a factor for each message.
+            species: ``[N]``, from 0 to ``elements - 1``, or a pair of the senders' and the
+                receivers'. It is for a layer that was built with ``elements``.
+        """
         x, edge_index, receivers = self.resolve(x, edge_index, size)
         self.in_fields.check(x)
         check_edge_geom(edge_geom, "transforms.RadiusGraph")
@@ -166,15 +206,29 @@ class TensorProductConv(FusedMessagePassing):
             raise ValueError(f"'edge_geom' has {len(terms.knot)} rows for {edges} edges")
         edge_attr = check_edge_attr(edge_attr, self.edge_dim, edges)
         edge_attr = None if edge_attr is None else edge_attr.to(dtype)
-        return self.gather(x, edge_index, receivers, terms=terms, edge_attr=edge_attr)
+        ends = check_species(species, self.elements, x.size(-2), receivers)
+        terms = terms.weighted(edge_weight)
+        return self.gather(x, edge_index, receivers, terms=terms, edge_attr=edge_attr, species=ends)
 
-    def message(self, x_j: Tensor, terms: EdgeTerms, edge_attr: OptTensor) -> Tensor:
+    def message(
+        self,
+        x_j: Tensor,
+        terms: EdgeTerms,
+        edge_attr: OptTensor,
+        species_j: OptTensor = None,
+        species_i: OptTensor = None,
+    ) -> Tensor:
         table = self.radial()
         radial = sum(terms.spline[:, k, None] * table[terms.knot + k] for k in range(SPLINE_SPAN))
         radial = radial.to(table.dtype)  # type: ignore[union-attr]
         if edge_attr is not None:
             radial = radial * (1 + edge_attr @ self.edge_weight)
-        radials = radial.split([route.channels for route in self._routes], dim=-1)
+        if self.gains is not None:
+            if species_j is None or species_i is None:
+                raise ValueError("With 'elements', message() needs 'species_j' and 'species_i'")
+            radial = radial * self.gains(species_j[:, 0], species_i[:, 0])
+        shapes = radial.split([self._rank * route.channels for route in self._routes], dim=-1)
+        radials = [each.unflatten(-1, (self._rank, -1)).sum(dim=-2) for each in shapes]
         fields = self.in_fields.split(x_j)
         harmonics = terms.harmonics.to(table.dtype).split(
             [2 * n + 1 for n in range(self.lmax + 1)], dim=-1
@@ -197,13 +251,18 @@ class TensorProductConv(FusedMessagePassing):
         receivers: int,
         terms: EdgeTerms,
         edge_attr: Tensor | None,
+        species: Ends | None,
     ) -> Tensor:
         operands = [x, None, terms.harmonics, terms.spline, self.radial()]
         if edge_attr is not None and self.edge_weight is not None:
             pad = torch.nn.functional.pad
             operands.append(pad(edge_attr, (1, 0), value=1.0))
             operands.append(pad(self.edge_weight, (0, 0, 1, 0), value=1.0).flatten())
-        sums = contract(self._product, operands, edge_index, terms.knot, receivers)
+        own_species = None
+        if species is not None and self.gains is not None:
+            operands += self.gains.operands(species.senders[:, 0], x.shape[:-2])
+            own_species = species.receivers[:, 0]
+        sums = contract(self._product, operands, edge_index, terms.knot, receivers, own_species)
         return contract(self._mixing, [sums, None, self.weight])
 
     def _describe_product(self) -> EdgeProduct:
@@ -216,7 +275,10 @@ class TensorProductConv(FusedMessagePassing):
         weights = [Weights.spline("radial")]
         if self.edge_dim:
             weights.append(Weights("edge_weight", Index.SHARED, "edge_attr", 1 + self.edge_dim))
-        return tensor_product(x, sums, harmonics, instructions, weights)
+        if self.elements:
+            weights += [Weights("sender", Index.SENDER), Weights("receiver", Index.SPECIES)]
+        each_shape = [each for each in instructions for _ in range(self._rank)]
+        return tensor_product(x, sums, harmonics, each_shape, weights)
 
     def __repr__(self) -> str:
         return (
