@@ -1,10 +1,14 @@
 """``pyg-gauge train``. Heavy imports wait until the arguments are known to be good."""
 
 import argparse
+import json
+from collections import ChainMap
 from pathlib import Path
 from typing import Any
 
 from .arguments import HEAD, MODEL, count, positive
+
+_WEIGHTED = "energy", "forces", "stress"
 
 
 def add_options(train: argparse.ArgumentParser) -> None:
@@ -16,6 +20,7 @@ def add_options(train: argparse.ArgumentParser) -> None:
     option("--out", type=Path, metavar="RUN", help="run folder (default: a new one under runs)")
     option("--seed", type=int, default=0)
     option("--batch-size", type=count, metavar="B", help="over all devices together")
+    option("--learning-rate", type=positive, metavar="LR", help="the peak of the schedule")
     option("--devices", type=count, default=1, metavar="D", help="GPUs or processes on a machine")
     option("--nodes", type=count, default=1, metavar="N", help="machines (default: 1)")
     tasks = train.add_subparsers(required=True, metavar="TASK")
@@ -48,6 +53,7 @@ def _add_atoms_options(atoms: argparse.ArgumentParser) -> None:
     option = atoms.add_argument
     several: Any = {"action": "extend", "nargs": "+", "default": []}
     option("train", type=Path, metavar="TRAIN", help="a file for ASE or RDKit, or a CSV of SMILES")
+    option("--valid", type=Path, metavar="VALID", help="default: a share of TRAIN is held out")
     option("--test", type=Path, metavar="TEST", help="measured once, at the end")
     option("--energy-key", metavar="KEY", help="default: energy, unless other labels are named")
     option("--forces-key", metavar="KEY", help="default: forces, if present; '' ignores them")
@@ -62,11 +68,31 @@ def _add_atoms_options(atoms: argparse.ArgumentParser) -> None:
     option("--readout", help="sum (extensive), mean (intensive), attention, ...", **several)
     option("--chiral", action="store_true", help="SE(3): let mirror images differ")
     option("--valid-share", type=positive, default=0.05, metavar="SHARE", help="default: 0.05")
+    option("--e0s", metavar="E0S", help="lone atoms' energies: a file, or as H=-13.6,C=-1029.9")
+    option(
+        "--conditions",
+        nargs="+",
+        choices=["charge", "spin", "none"],
+        help="what the model is told of each structure (default: those that vary)",
+    )
+    for label in _WEIGHTED:
+        option(f"--{label}-weight", type=float, metavar="W", help="in the loss (default: 1)")
+    option("--target-weights", type=_weights, metavar="KEY=W", help="of other labels", **several)
+    option("--config-type-weights", type=_weights, metavar="TYPE=W", help="default: 1", **several)
     option("--fine-tune", metavar="MODEL", help=f"start from {MODEL}, or a shipped model")
     option("--head", **HEAD)
     option("--keep-outliers", action="store_true", help="learn even from labels that look absurd")
     option("--on-disk", action="store_true", help="keep the data under --root, not in memory")
     atoms.set_defaults(command=_train_atoms)
+
+
+def _weights(text: str) -> dict[str, float]:
+    """One ``name=weight``, or JSON as MACE takes it."""
+    try:
+        pairs = json.loads(text).items() if text.startswith("{") else [text.rsplit("=", 1)]
+        return {name: float(weight) for name, weight in pairs}
+    except (TypeError, ValueError):
+        raise argparse.ArgumentTypeError(f"expected a name=weight, got {text!r}") from None
 
 
 def _network_options(options: argparse.Namespace) -> dict[str, Any]:
@@ -81,6 +107,8 @@ def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
 
     if options.batch_size is not None:
         task.batch_size = options.batch_size
+    if options.learning_rate is not None:
+        task.learning_rate = options.learning_rate
     team = options.devices, options.nodes
     results = fit(task, options.minutes, options.out, options.seed, *team, options.steps)
     speed = (
@@ -121,8 +149,20 @@ def _train_atoms(options: argparse.Namespace) -> int:
     labels = *keys, options.target, options.classify, options.energy_unit
     train = AtomsDataset(options.train, *labels, options.root if options.on_disk else None)
     choices = options.seed, options.valid_share, options.readout, source
+    weights = {label: getattr(options, f"{label}_weight") for label in _WEIGHTED}
+    weights = {label: weight for label, weight in weights.items() if weight is not None}
+    told = options.conditions
     task = atoms_task(
-        train, options.test, *choices, options.keep_outliers, **_network_options(options)
+        train,
+        options.test,
+        *choices,
+        options.keep_outliers,
+        valid=options.valid,
+        e0s=options.e0s,
+        conditions=told and [name for name in told if name != "none"],
+        loss_weights=ChainMap(weights, *options.target_weights),
+        config_type_weights=ChainMap(*options.config_type_weights),
+        **_network_options(options),
     )
     return _fit(task, options)
 

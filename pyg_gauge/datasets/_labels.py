@@ -1,6 +1,7 @@
 """From what a file says of a structure to the numbers that a model learns."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -28,47 +29,94 @@ class Labels:
     energy_unit: str | None
     found: dict[str, bool] = field(default_factory=dict)  # whether a key ever had a value
     used: dict[str, str] = field(default_factory=dict)  # each key that was read, and its first unit
-    width: int | None = None  # of y, or of atom_y
+    widths: dict[str, int] = field(default_factory=dict)  # the numbers in one value of each key
+    per_atom: list[str] = field(default_factory=list)  # the targets with a value for each atom
+
+    @property
+    def keys(self) -> list[str]:
+        return [*([] if self.energy is None else [self.energy]), *self.targets, *self.classes]
 
     @property
     def columns(self) -> list[str]:
-        return [*([] if self.energy is None else [self.energy]), *self.targets, *self.classes]
+        """The keys of ``y``."""
+        return [key for key in self.keys if key not in self.per_atom]
+
+    @property
+    def width(self) -> int:
+        """That of ``y``."""
+        return sum(self.widths.get(key, 1) for key in self.columns)
+
+    @property
+    def atom_targets(self) -> dict[str, int]:
+        """The keys of ``atom_y``, each with its number of columns."""
+        return {key: self.widths[key] for key in self.targets if key in self.per_atom}
+
+    @property
+    def are_laid_out(self) -> bool:
+        """Whether every target has shown its shape."""
+        return all(key in self.widths for key in self.targets)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of ``AtomsDataset`` that read another file in the same way."""
+        names = "energy", "forces", "stress", "targets", "classes", "energy_unit"
+        return {name: getattr(self, name) for name in names}
 
     @cached_property
     def _numberings(self) -> dict[str, Classes]:
         return {key: Classes(names) for key, names in self.classes.items()}
 
-    def extract(self, structure: Structure) -> dict[str, np.ndarray]:
-        """Those of ``y``, ``atom_y``, ``forces`` and ``stress`` that have a value."""
+    def extract(self, structure: Structure) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """The numbers of the keys that have a value, and likewise of ``forces`` and ``stress``."""
         labels, atoms = structure.labels, len(structure.arrays["z"])
         for key, value in labels.items():
             self.found[key] = self.found.get(key) or not is_missing(value)
         if self.energy == "energy" and not self.used and not _match(labels, "energy"):
             self.energy = _match(labels, "REF_energy") or "energy"
-        known = self._read_columns(structure)
-        known["forces"] = self._read(labels, self._derivative(labels, "forces"), None, (3 * atoms,))
+        values = {key: self._read_key(structure, key) for key in self.keys}
+        forces = self._read(labels, self._derivative(labels, "forces"), None, (3 * atoms,))
+        known = {"forces": forces}
         if volume := abs(np.linalg.det(structure.arrays.get("cell", np.zeros((3, 3)))).item()):
             key = self._derivative(labels, "stress")
             stress = self._read(labels, key, None, (9, 6))
             stress = stress[_VOIGT] if len(stress) == 6 else stress
             known["stress"] = -stress / volume if "virial" in key.lower() else stress
-        return {kind: values for kind, values in known.items() if not np.isnan(values).all()}
+        return _with_values(values), _with_values(known)
 
-    def _read_columns(self, structure: Structure) -> dict[str, np.ndarray]:
-        labels, rows, kind, parts = structure.labels, 1, "y", []
-        is_lone_target = self.columns == self.targets[:1]
-        for column in self.columns:
-            if (key := _match(labels, column)) in structure.per_atom:
-                if not is_lone_target:
-                    raise ValueError(f"'{key}' is a label for each atom: name it as a lone target")
-                rows, kind = len(structure.arrays["z"]), "atom_y"
-            sizes = (rows, 3 * rows, 9 * rows) if is_lone_target else (1,)
-            parts.append(self._read(labels, key, column, sizes))
-        if not np.isnan(numbers := np.concatenate(parts)).all():
-            self.width = self.width or len(numbers) // rows
-            if len(numbers) != self.width * rows:
-                raise ValueError(f"The label has {len(numbers)} numbers, but others {self.width}")
-        return {kind: numbers}
+    def lay_out(self, values: dict[str, np.ndarray], atoms: int) -> dict[str, np.ndarray]:
+        """One structure's ``y`` and ``atom_y``, with NaN for the keys that have no value."""
+
+        def table(keys: Iterable[str], rows: int) -> np.ndarray:
+            shapes = {key: (rows, self.widths.get(key, 1)) for key in keys}
+            parts = [
+                values[key].reshape(shape) if key in values else np.full(shape, np.nan)
+                for key, shape in shapes.items()
+            ]
+            return np.concatenate([np.empty((rows, 0)), *parts], axis=1)
+
+        return {"y": table(self.columns, 1), "atom_y": table(self.atom_targets, atoms)}
+
+    def _read_key(self, structure: Structure, column: str) -> np.ndarray:
+        key, atoms = _match(structure.labels, column), len(structure.arrays["z"])
+        is_per_atom = key in structure.per_atom
+        if is_per_atom and column not in self.targets:
+            raise ValueError(f"'{key}' is a label for each atom: name it as a target")
+        rows = atoms if is_per_atom else 1
+        may_rotate = is_per_atom or self.keys == self.targets
+        sizes = (rows, 3 * rows, 9 * rows) if may_rotate else (1,)
+        numbers = self._read(structure.labels, key, column, sizes)
+        if np.isnan(numbers).all():
+            return numbers
+        if column not in self.widths:
+            self.widths[column] = len(numbers) // rows
+            self.per_atom += [column] * is_per_atom
+            if self.are_laid_out and self.width > len(self.columns) > 1:
+                raise ValueError("A vector or a tensor must be the only label of whole structures")
+        if is_per_atom != (column in self.per_atom):
+            raise ValueError(f"'{key}' is a label for each atom in only some records")
+        if len(numbers) != (expected := self.widths[column] * rows):
+            raise ValueError(f"'{key}' has {len(numbers)} numbers, but others {expected}")
+        return numbers
 
     def _derivative(self, labels: dict[str, Any], kind: str) -> str:
         """The key of forces or stress: as named, or the energy's sibling, or the plain one."""
@@ -118,13 +166,18 @@ class Labels:
         return ENERGY_UNITS[unit or "eV"][0] if converts else 1
 
     def check_found(self, source: str, with_values: bool = True) -> None:
-        for key in filter(None, [*self.columns, self.forces, self.stress]):
+        shapeless = set(self.targets) - self.widths.keys()
+        for key in filter(None, [*self.keys, self.forces, self.stress]):
             matches = [has for each, has in self.found.items() if each.lower() == key.lower()]
             if not matches:
                 keys = ", ".join(self.found) or "none"
                 raise ValueError(f"{source} has no label '{key}'. The keys found are: {keys}")
-            if with_values and not any(matches):
+            if with_values and not (any(matches) and key not in shapeless):
                 raise ValueError(f"{source} has no values for '{key}'")
+
+
+def _with_values(labels: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {key: numbers for key, numbers in labels.items() if not np.isnan(numbers).all()}
 
 
 def _match(labels: dict[str, Any], key: str) -> str:

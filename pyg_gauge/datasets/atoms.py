@@ -23,12 +23,14 @@ from .._files import atomic_folder
 from ..readers.ase_files import labelled
 from ..readers.labels import ENERGY_UNITS, unit_in
 from ..readers.molecules import entries_of, is_table
-from ..readers.plausibility import check_entries
+from ..readers.plausibility import charge_in_note, check_entries
+from ..readers.states import STATE_KEYS
 from ..readers.structures import Entries, Structure
+from ._annotations import Annotations
 from ._flat import FlatStructures
 from ._labels import UNIT_KEY, Labels
 
-_VERSION = 2  # of the files under the root, which are rebuilt when it changes
+_VERSION = 3  # of the files under the root, which are rebuilt when it changes
 _ARRAYS = {
     "z": ("<i8", ()),
     "pos": ("<f8", (3,)),
@@ -40,7 +42,15 @@ _ARRAYS = {
     "pbc": ("?", (3,)),
     "stress": ("<f8", (3, 3)),
 }
-_MISSING = {"cell": [0] * 9, "pbc": [False] * 3, "stress": [math.nan] * 9, "atom_y": []}
+# These are no part of the fingerprint, which stored runs hold.
+_ANNOTATIONS = {
+    "charge": ("<f8", ()),
+    "spin": ("<f8", ()),
+    "weights": ("<f8", ()),
+    "config_type": ("<i4", ()),
+}
+_STORED = _ARRAYS | _ANNOTATIONS
+_MISSING = {"cell": [0] * 9, "pbc": [False] * 3, "stress": [math.nan] * 9}
 _VECTORS_AND_TENSORS = (3,), (9,), (3, 3)  # in a Data, whatever its number of atoms
 
 
@@ -48,9 +58,9 @@ class AtomsDataset(Dataset):
     """Your own labelled molecules or crystals.
 
     Each ``Data`` has ``z``, ``pos`` and ``y``, a row with the energy, the targets and the classes'
-    numbers. It has ``forces``, ``stress``, ``cell`` and ``pbc`` if any structure does. Labels are
-    float64, and NaN where they are missing. Keys match in any letter case. A lone target that is a
-    label for each atom is given as ``atom_y``, with a row for each, and ``y`` is then NaN.
+    numbers. It has ``forces``, ``stress``, ``cell``, ``pbc``, ``charge`` and ``spin`` if any
+    structure does. Labels are float64, and NaN where they are missing. Keys match in any letter
+    case. Targets that are labels for each atom are not in ``y``, but side by side in ``atom_y``.
 
     Args:
         source: A file that :func:`read_molecules` reads, or any number of ASE's ``Atoms`` or of
@@ -61,8 +71,8 @@ class AtomsDataset(Dataset):
             ``"REF_forces"``, or else ``"forces"``, if present. ``""`` ignores them.
         stress: The same for stress, which has ASE's sign and is given as 6 or 9 numbers. A key
             with ``virial`` in it is read as one: the stress is minus the virial over the volume.
-        targets: The keys of other numbers, which keep their unit. A lone target may be a vector or
-            a 3 x 3 tensor.
+        targets: The keys of other numbers, which keep their unit. A label for each atom, or the
+            only label of whole structures, may be a vector or a 3 x 3 tensor.
         classes: The keys of categories.
         energy_unit: ``"eV"``, ``"meV"``, ``"kcal/mol"``, ``"kJ/mol"``, ``"hartree"`` or ``"Ry"``.
             By default it is what the file states, or else eV, and kcal/mol for ``MD17``. Energy,
@@ -97,13 +107,14 @@ class AtomsDataset(Dataset):
         self.name = source.name if isinstance(source, Path) else type(source).__name__
         self._root, self._folder, self._buffers = root, None, {}
         if root is None:
-            streams = {key: io.BytesIO() for key in _ARRAYS}
+            streams = {key: io.BytesIO() for key in _STORED}
             summary = _write(source, self.name, labels, streams)
             self._buffers = {key: stream.getvalue() for key, stream in streams.items()}
         else:
             self._folder = _store(source, self.name, labels, Path(root).resolve())
             summary = json.loads((self._folder / "summary.json").read_text(encoding="utf-8"))
         self.labels = Labels(**summary["labels"])
+        self.annotations = Annotations(**summary["annotations"])
         self.skipped: list[str] = summary["skipped"]
         self.notes: dict[str, int] = summary["notes"]
         self.fingerprint: str = summary["fingerprint"]
@@ -112,11 +123,17 @@ class AtomsDataset(Dataset):
     @property
     def remarks(self) -> list[str]:
         """What a user should know of how the source was read, a line each."""
+        return self.remarks_for(())
+
+    def remarks_for(self, inputs: Sequence[str]) -> list[str]:
+        """The same, where some of ``"charge"``, ``"spin"`` and ``"config_type"`` are put to use."""
         notes = [
             f"{self.name}, {count:,} of {self.len():,} structures: {note}"
             for note, count in self.notes.items()
+            if not ("charge" in inputs and charge_in_note(note))
         ]
-        found, used = self.labels.found, self.labels.used
+        keys = [key for name in inputs for key in STATE_KEYS.get(name, [name])]
+        found, used = self.labels.found, dict.fromkeys(keys, "") | self.labels.used
         if (unit := used.get((self.labels.energy or "").lower())) and unit != "eV":
             notes.append(f"{self.name}: '{self.labels.energy}' converted from {unit} to eV")
         unused = [key for key in found if found[key] and key.lower() not in used]
@@ -126,24 +143,32 @@ class AtomsDataset(Dataset):
 
     def read_alike(self, source: str | Path | Iterable[Any]) -> Self:
         """Another set, such as a test set, with the same keys, units and numbers of classes."""
-        names = "energy", "forces", "stress", "targets", "classes", "energy_unit"
-        options = {name: getattr(self.labels, name) for name in names}
-        return type(self)(source, **options, root=self._root, transform=self.transform)
+        return type(self)(source, **self.labels.options, root=self._root, transform=self.transform)
+
+    def array(self, key: str) -> np.ndarray:
+        """The rows of all structures or atoms, whatever subset this is.
+
+        Beside the keys of a ``Data`` there are ``"config_type"``, numbered as in ``annotations``,
+        and ``"weights"``, with a column for each label's key, for the forces and for the stress.
+        """
+        dtype, shape = _STORED[key]
+        if key == "y" and not self.labels.width:
+            return np.empty((len(self.array("starts")) - 1, 0))
+        if self._folder is None:
+            array = np.frombuffer(self._buffers[key], dtype)
+        else:
+            array = np.asarray(np.memmap(self._folder / key, dtype, "r"))
+        widths = {
+            "y": self.labels.width,
+            "atom_y": sum(self.labels.atom_targets.values()),
+            "weights": len(self.labels.keys) + 2,
+        }
+        return array.reshape(-1, *([widths[key]] if key in widths else shape))
 
     @cached_property
     def flat(self) -> FlatStructures:
         """All structures, whatever subset this is. It collates far faster than a loader."""
-        arrays = {}
-        for key in self._present:
-            dtype, shape = _ARRAYS[key]
-            if self._folder is None:
-                array = np.frombuffer(self._buffers[key], dtype)
-            else:
-                array = np.asarray(np.memmap(self._folder / key, dtype, "r"))
-            if key in ("y", "atom_y"):
-                is_filler = key == "y" and "atom_y" in self._present
-                shape = (1 if is_filler else self.labels.width or 1,)
-            arrays[key] = array.reshape(-1, *shape)
+        arrays = {key: self.array(key) for key in self._present}
         of_atoms: dict[str, np.ndarray] = {
             key: arrays.pop(key) for key in ("z", "pos", "forces", "atom_y") if key in arrays
         }
@@ -182,8 +207,8 @@ def _name_labels(
         raise ValueError(f"Only an energy is converted from {unit}: name its key as the energy")
     known = {key: list(classes[key]) if isinstance(classes, dict) else [] for key in classes}
     labels = Labels(energy, forces, stress, list(targets), known, unit_in(unit or ""))
-    if len(set(labels.columns)) < len(labels.columns):
-        raise ValueError(f"A key is named twice among {', '.join(labels.columns)}")
+    if len(set(labels.keys)) < len(labels.keys):
+        raise ValueError(f"A key is named twice among {', '.join(labels.keys)}")
     return labels
 
 
@@ -198,7 +223,7 @@ def _store(source: Any, name: str, labels: Labels, root: Path) -> Path:
     folder = root / f"atoms-{key.hexdigest()}"
     if not folder.exists():
         with atomic_folder(folder) as temporary, ExitStack() as stack:
-            streams = {key: stack.enter_context((temporary / key).open("wb")) for key in _ARRAYS}
+            streams = {key: stack.enter_context((temporary / key).open("wb")) for key in _STORED}
             summary = _write(source, name, labels, streams)
             (temporary / "summary.json").write_text(json.dumps(summary), encoding="utf-8")
     return folder
@@ -227,18 +252,44 @@ def _from_data(item: Data) -> Structure:
     return Structure.of(**arrays, labels=labels, per_atom=per_atom)
 
 
+class _Writer:
+    """Appends structures to the streams. They wait until every target has shown its shape."""
+
+    def __init__(self, labels: Labels, streams: dict[str, Any]) -> None:
+        self.labels, self.streams, self.digest = labels, streams, xxhash.xxh3_128()
+        self.present, self.atoms = {"z", "pos", "y", "starts"}, 0
+        self._waiting: list[tuple[dict[str, Any], dict[str, np.ndarray]]] = []
+        self._append("starts", 0)
+
+    def add(self, arrays: dict[str, Any], values: dict[str, np.ndarray]) -> None:
+        """``values`` are those of the labels' keys, and ``arrays`` all else."""
+        self.atoms += len(arrays["z"])
+        self.present.update(arrays.keys() - _ANNOTATIONS.keys())
+        self._waiting.append((arrays | {"starts": self.atoms}, values))
+        if self.labels.are_laid_out:
+            for each in self._waiting:
+                self._write(*each)
+            self._waiting.clear()
+
+    def _write(self, arrays: dict[str, Any], values: dict[str, np.ndarray]) -> None:
+        atoms = len(arrays["z"])
+        row = _MISSING | {"forces": np.full(3 * atoms, math.nan)} | arrays
+        row |= self.labels.lay_out(values, atoms)
+        for key in _STORED:
+            self._append(key, row[key])
+
+    def _append(self, key: str, values: Any) -> None:
+        content = np.asarray(values, _STORED[key][0]).tobytes()
+        self.streams[key].write(content)
+        if key in _ARRAYS:
+            self.digest.update(content)
+
+
 def _write(source: Any, name: str, labels: Labels, streams: dict[str, Any]) -> dict[str, Any]:
     """Append each labelled structure to the streams, and return all else that is to know."""
-    skipped, present, total, digest = [], {"z", "pos", "y", "starts"}, 0, xxhash.xxh3_128()
+    skipped, writer, annotations = [], _Writer(labels, streams), Annotations()
     notes: Counter[str] = Counter()
     has_header = isinstance(source, Path) and is_table(source)
-
-    def append(key: str, values: Any) -> None:
-        content = np.asarray(values, _ARRAYS[key][0]).tobytes()
-        streams[key].write(content)
-        digest.update(content)
-
-    append("starts", 0)
     readings = check_entries(_entries(source), name, strict=False)
     progress = tqdm(readings, f"Reading {name}", unit=" structures", delay=3)
     for position, (_, structure) in enumerate(progress, 1):
@@ -246,37 +297,30 @@ def _write(source: Any, name: str, labels: Labels, streams: dict[str, Any]) -> d
         if isinstance(structure, str):
             skipped.append(f"{place}: {structure}")
             continue
-        arrays, atoms = structure.arrays, len(structure.arrays["z"])
         try:
-            known = labels.extract(structure)
+            values, derivatives = labels.extract(structure)
+            is_labelled = bool(values or derivatives)
+            beside = annotations.extract(structure, labels, place) if is_labelled else {}
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
-        if has_header and not total:  # which is all there is to find
+        if has_header and not writer.atoms:  # which is all there is to find
             labels.check_found(name, with_values=False)
-        if not known:
+        if not is_labelled:
             skipped.append(f"{place}: It has no label")
             continue
-        if total and ("atom_y" in known) != ("atom_y" in present):
-            raise ValueError(f"{place}: The target is a label for each atom in only some records")
-        total += atoms
-        present.update(known, arrays)
         notes.update(structure.notes)
-        values = (
-            {"y": [math.nan] * len(labels.columns), "starts": total} | _MISSING | arrays | known
-        )
-        if "forces" not in values:
-            values["forces"] = np.full(3 * atoms, math.nan)
-        for key in _ARRAYS:
-            append(key, values[key])
-    if not total and not labels.found and not skipped[0].endswith("no label"):
+        writer.add(structure.arrays | derivatives | beside, values)
+    if not writer.atoms and not labels.found and not skipped[0].endswith("no label"):
         raise ValueError(f"No structure could be read. {skipped[0]}")
     labels.check_found(name)
-    if not total:
+    if not writer.atoms:
         raise ValueError(f"No structure has a label. {skipped[0]}")
+    optional = [*STATE_KEYS.keys() & annotations.stated, *["atom_y"] * bool(labels.per_atom)]
     return {
         "labels": dataclasses.asdict(labels),
+        "annotations": dataclasses.asdict(annotations),
         "skipped": skipped,
         "notes": dict(notes),
-        "present": sorted(present),
-        "fingerprint": digest.hexdigest(),
+        "present": sorted([*writer.present, *optional]),
+        "fingerprint": writer.digest.hexdigest(),
     }

@@ -12,6 +12,8 @@ from .._expect import expect
 from .._private import in_func_transform, is_traced
 from ..elements import MAX_ATOMIC_NUMBER, symbol
 from ..geometry import edge_vectors, find_neighbors
+from ._states import States, state_name
+from .compositions import Span
 
 Exchange = Callable[[Tensor], Tensor]
 
@@ -29,10 +31,14 @@ class AtomisticModel(torch.nn.Module):
         cutoff: The range of one layer in Å.
         species: Each atomic number's place among the ``elements``, or -1.
         config: The arguments that build it again.
+        conditions: Those of ``"charge"`` and ``"spin"`` that it reads from the data too, with a
+            whole number for each graph. The spin is the multiplicity.
     """
 
     species: Tensor
     config: dict[str, Any]
+    conditions: tuple[str, ...] = ()
+    _spans_of: tuple[Any, tuple[Span, ...]] = None, ()
 
     def __init__(self, elements: Sequence[int], cutoff: float) -> None:
         super().__init__()
@@ -51,6 +57,63 @@ class AtomisticModel(torch.nn.Module):
         if unknown := sorted(set(z.tolist()).difference(self.elements)):
             names, known = (", ".join(map(symbol, each)) for each in (unknown, self.elements))
             raise ValueError(f"Unknown element {names}: this model only knows {known}")
+        if self.conditions and all(name in data for name in self.conditions):
+            self._state_numbers(self.conditions_of(data))
+
+    def conditions_of(self, data: Data) -> Tensor:
+        """The data's values of the model's ``conditions``, as ``[graphs, len(conditions)]``."""
+        if missing := [name for name in self.conditions if name not in data]:
+            raise ValueError(f"This model needs the '{missing[0]}' of each structure")
+        columns = (torch.as_tensor(data[name], device=data.z.device) for name in self.conditions)
+        return torch.stack([column.reshape(-1) for column in columns], dim=1)
+
+    def check_composition(
+        self, z: Tensor, batch: Tensor | None = None, conditions: Tensor | None = None
+    ) -> None:
+        """Raise a ``ValueError`` if training left the energy of a structure undetermined.
+
+        The same goes for other outputs that are sums. Forces are not affected. A model whose
+        ``info`` has no ``"compositions"`` accepts everything.
+
+        Args:
+            z: Atomic numbers, ``[N]``.
+            batch: Each atom's structure, if there are several.
+            conditions: As for :meth:`atom_energies`. Without them, only formulas are checked.
+        """
+        if not self._spans() or not len(z):
+            return
+        z = torch.as_tensor(z).long()
+        self.check_structure(Data(z=z, pos=torch.empty(len(z), 3)))
+        batch = torch.zeros_like(z) if batch is None else torch.as_tensor(batch)
+        graphs = int(batch.max()) + 1
+        if conditions is not None:
+            conditions = conditions.new_zeros(graphs, conditions.size(1)).index_copy(
+                0, batch, conditions
+            )
+        self._refuse_unplaced(self.count(z, batch, graphs, conditions))
+
+    def count(
+        self, z: Tensor, batch: Tensor, graphs: int, conditions: Tensor | None = None
+    ) -> Tensor:
+        """Each graph's atoms of each element, then a 1 for its state unless that is the first."""
+        places = batch * len(self.elements) + self.species.to(z.device).index_select(0, z)
+        counts = z.new_zeros(graphs * len(self.elements), dtype=torch.float64)
+        counts = counts.index_add(0, places, counts.new_ones(z.size(0)))
+        counts = counts.view(graphs, len(self.elements))
+        if conditions is None or not self.conditions:
+            return counts
+        others = torch.arange(1, len(self.state_names), device=z.device)
+        return torch.cat([counts, (self._state_numbers(conditions)[:, None] == others).double()], 1)
+
+    @property
+    def state_names(self) -> list[str]:
+        """The combinations of the ``conditions`` that it accepts, in words."""
+        states: States | None = getattr(self, "states", None)
+        return [] if states is None else [state_name(each) for each in states.known]
+
+    def atom_outputs(self, data: Data) -> dict[str, Tensor]:
+        """The labels for each atom that it learned, by key, as ``[N]`` or ``[N, 3]``."""
+        return {}
 
     def prepare(self, data: Data) -> Data:
         """Check the atoms and find their neighbours, in a shallow copy of ``data``.
@@ -82,6 +145,9 @@ class AtomisticModel(torch.nn.Module):
             vectors: Each sender's position minus its receiver's, ``[E, 3]``.
             exchange: Gets the features that depend on messages, before they are sent on. It fills
                 the rows of atoms that another process owns.
+
+        A model with ``conditions`` also takes those, as ``[N, len(conditions)]``, and each atom's
+        structure as ``batch`` if there are several. The atoms share their state's energy equally.
         """
         raise NotImplementedError(f"{type(self).__name__} gives no energies of atoms")
 
@@ -91,6 +157,41 @@ class AtomisticModel(torch.nn.Module):
         Such a model's :meth:`atom_energies` takes them as ``pairs``, and can then be replayed.
         """
         return None
+
+    def _state_numbers(self, conditions: Tensor) -> Tensor | Any:
+        states: States | None = getattr(self, "states", None)
+        return None if states is None else states.numbers(conditions)
+
+    def _spans(self) -> tuple[Span, ...]:
+        entries = getattr(self, "info", {}).get("compositions")
+        if entries is not self._spans_of[0]:
+            spans = tuple(Span(each, self.elements, self.state_names) for each in entries or ())
+            self._spans_of = entries, spans
+        return self._spans_of[1]
+
+    def _refuse_unplaced(self, counts: Tensor) -> None:
+        for span in self._spans():
+            if (excluded := span.excludes(counts)).any():
+                raise ValueError(span.refusal(counts[excluded][0]))
+
+    def _placed(self, outputs: Tensor, data: Data) -> Tensor:
+        """In evaluation mode, refuse the outputs that training left undetermined.
+
+        They are NaN instead if forces are being taken, which are right, or if a trace is made.
+        """
+        if self.training or not self._spans():
+            return outputs
+        z, graphs = data.z.long(), outputs.size(0)
+        batch = torch.zeros_like(z) if data.batch is None else data.batch
+        counts = self.count(z, batch, graphs, self.conditions_of(data) if self.conditions else None)
+        if not (is_traced() or data.pos.requires_grad):
+            self._refuse_unplaced(counts)
+            return outputs
+        marks = counts.new_zeros(graphs, outputs.size(1) if outputs.dim() == 2 else 1)
+        for span in self._spans():
+            marks[:, span.output].masked_fill_(span.excludes(counts), torch.nan)
+        shape = outputs.shape if outputs.dim() == 2 else (graphs, *[1] * (outputs.dim() - 1))
+        return outputs + marks.view(shape)
 
     def _search_inputs(self, data: Data) -> Tensor:
         """All that the neighbours depend on, in a row for each atom, which batches like pos."""

@@ -175,7 +175,7 @@ def why_no_potential(model: Any) -> str | None:
     info = getattr(model, "info", {})
     if type(model).__module__.startswith("pyg_gauge") and not isinstance(model, AtomisticModel):
         return f"{type(model).__name__} is no model of atoms"
-    if getattr(model, "readouts", ["sum"])[0] != "sum" or (
+    if getattr(model, "readouts", ["sum"])[:1] != ["sum"] or (
         "target" in info and info.get("unit") != "eV"
     ):
         return f"This model gives {info.get('target') or model.readout}, not an energy"

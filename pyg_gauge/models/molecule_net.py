@@ -1,5 +1,5 @@
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -7,12 +7,24 @@ from torch_geometric.data import Data
 
 from .. import nn
 from ..groups._e3nn import o3
+from ._atom_heads import AtomHeads
+from ._exact import ExactBuffers
 from ._interaction import Interaction, inner_type, perceptron
+from ._lone_atoms import LoneAtoms, by_symbol
 from ._readouts import READOUTS, Atoms
-from .atomistic import AtomisticModel, Exchange
+from ._states import States, structure_sizes
+from .atomistic import AtomisticModel, Edges, Exchange
 
 
-class MoleculeNet(AtomisticModel):
+class _Graphs(NamedTuple):
+    z: Tensor
+    edges: Edges
+    batch: Any  # [N]; None only where nothing needs it
+    size: int | None  # the number of graphs
+    states: Any  # [N], each atom's place among the model's states, if it has any
+
+
+class MoleculeNet(AtomisticModel, ExactBuffers):
     """Properties of molecules or crystals, from ``z`` and ``pos``.
 
     Each layer is a :class:`~pyg_gauge.nn.TensorProductConv` and an update of each atom after
@@ -31,14 +43,22 @@ class MoleculeNet(AtomisticModel):
             forces, has no norm and gentler radial functions.
         chiral: Keep only SE(3) symmetry, so that mirror images can differ.
         radial_features: See :class:`~pyg_gauge.nn.TensorProductConv`.
+        states: The total charges and spins that it tells apart and accepts, such as
+            ``[{"charge": 0, "spin": 1}, {"charge": 1, "spin": 2}]``.
+        lone_energies: By element, the exact first output of a neutral atom without neighbours.
+        atom_targets: The keys of :meth:`atom_outputs`, each with 1 for a number or 3 for a polar
+            vector. With these, the list of read-outs may be empty.
 
     Attributes:
         reference: Each element's constant term, by atomic number. It stays in float64.
         scale: The size of the learned atomic terms. Both have a last dimension for a list.
+        offsets: With ``states``, the constant that each adds to each output.
     """
 
     reference: Tensor
     scale: Tensor
+    offsets: Tensor
+    exact = "reference", "scale", "offsets"
 
     def __init__(
         self,
@@ -50,6 +70,9 @@ class MoleculeNet(AtomisticModel):
         block: str = "basic",
         chiral: bool = False,
         radial_features: int | None = None,
+        states: Sequence[Mapping[str, int]] = (),
+        lone_energies: Mapping[Any, float] | None = None,
+        atom_targets: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__(elements, cutoff)
         hidden = o3.Irreps(irreps)
@@ -60,7 +83,8 @@ class MoleculeNet(AtomisticModel):
         self.readout = readout if isinstance(readout, str) else list(readout)
         self.readouts = [readout] if isinstance(readout, str) else list(readout)
         columns = () if isinstance(readout, str) else (len(readout),)
-        _check_readouts(self.readouts, bool(columns))
+        if self.readouts or not atom_targets:
+            _check_readouts(self.readouts, bool(columns))
         self.config = {
             "elements": self.elements,
             "irreps": str(hidden),
@@ -72,7 +96,8 @@ class MoleculeNet(AtomisticModel):
             "radial_features": radial_features,
         }
         scalars, width = hidden[:1], hidden[0].mul
-        degree = max(chiral, *(READOUTS[name].degree for name in self.readouts))
+        has_vectors = 3 in (atom_targets or {}).values()
+        degree = max(chiral, has_vectors, *(READOUTS[name].degree for name in self.readouts))
         last = o3.Irreps([run for run in hidden if run.ir.l <= degree])
         types = [scalars, *[hidden] * (layers - 1), last]
         last = inner_type(last)
@@ -87,7 +112,7 @@ class MoleculeNet(AtomisticModel):
             for n in range(layers)
         )
         numbers = 1 + any(READOUTS[name].needs_second for name in self.readouts)
-        self.head = perceptron(width, width, numbers * len(self.readouts))
+        self.head: Any = perceptron(width, width, numbers * len(self.readouts)) if readout else None
         polar = len(last.runs) > 1 and {"dipole", "vector", "multipole_extent"}.intersection(
             self.readouts
         )
@@ -97,12 +122,20 @@ class MoleculeNet(AtomisticModel):
         self.twists = nn.PseudoscalarReadout(last, width, None) if handed else None
         self.chiral = chiral
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        exact = self.reference, self.scale
-        super()._apply(fn, recurse)
-        # .float() must not round them.
-        self.reference, self.scale = (each.to(self.reference.device) for each in exact)
-        return self
+        self.states = States(states, width) if states else None
+        self.lone_atoms = LoneAtoms(by_symbol(lone_energies), cutoff) if lone_energies else None
+        self.atom_heads = None
+        # What is not used stays out of the config, which stored runs are compared by.
+        if self.states is not None:
+            self.conditions, self.config["states"] = self.states.conditions, list(self.states.known)
+            self.register_buffer("offsets", self.scale.new_zeros(len(states), len(self.readouts)))
+        if lone_energies:
+            if self.readouts[:1] != ["sum"]:
+                raise ValueError("'lone_energies' need a first read-out that is a sum")
+            self.config["lone_energies"] = by_symbol(lone_energies)
+        if atom_targets:
+            self.atom_heads = AtomHeads(atom_targets, last, width, len(self.elements))
+            self.config["atom_targets"] = dict(atom_targets)
 
     def check_structure(self, data: Data) -> None:
         super().check_structure(data)
@@ -112,27 +145,62 @@ class MoleculeNet(AtomisticModel):
 
     def forward(self, data: Data) -> Tensor:
         """Return the float64 output for each graph of a ``Data`` or ``Batch``."""
-        z, batch = data.z.long(), data.batch
-        x = self._features(z, *self.edges(data))
-        graphs = 1 if batch is None else getattr(data, "num_graphs", None)
-        return self._read_out(
-            x, z, data.pos, torch.zeros_like(z) if batch is None else batch, graphs
-        )
+        graphs = self._graphs(data)
+        x = self._features(graphs.z, *graphs.edges, states=graphs.states)
+        return self._placed(self._read_out(x, graphs, data.pos), data)
+
+    def atom_outputs(self, data: Data) -> dict[str, Tensor]:
+        graphs = self._graphs(data)
+        x = self._features(graphs.z, *graphs.edges, states=graphs.states)
+        return self._of_atoms(x, graphs.z)
+
+    def all_outputs(self, data: Data) -> tuple[Tensor, dict[str, Tensor]]:
+        """What ``forward`` and :meth:`atom_outputs` return, from one pass."""
+        graphs = self._graphs(data)
+        x = self._features(graphs.z, *graphs.edges, states=graphs.states)
+        return self._placed(self._read_out(x, graphs, data.pos), data), self._of_atoms(x, graphs.z)
 
     def atom_energies(
-        self, z: Tensor, edge_index: Tensor, vectors: Tensor, exchange: Exchange | None = None
+        self,
+        z: Tensor,
+        edge_index: Tensor,
+        vectors: Tensor,
+        exchange: Exchange | None = None,
+        conditions: Tensor | None = None,
+        batch: Tensor | None = None,
     ) -> Tensor:
         """The terms of the first output, which must be a sum."""
-        if self.readouts[0] != "sum":
-            raise ValueError(f"The read-out '{self.readouts[0]}' is no sum over the atoms")
-        numbers, _ = self._head(self._features(z, edge_index, vectors, exchange))
-        reference = self.reference.view(len(self.species), -1)[:, 0]
-        return numbers[:, 0] * self.scale.view(-1)[0] + reference[z]
+        if self.readouts[:1] != ["sum"]:
+            raise ValueError(f"The read-out '{self.readout}' is no sum over the atoms")
+        states = None
+        if self.states is not None:
+            if conditions is None:
+                raise ValueError(f"This model needs the '{self.conditions[0]}' of each structure")
+            states = self.states.numbers(conditions)
+            batch = torch.zeros_like(z) if batch is None else batch
+        numbers, _ = self._head(self._features(z, edge_index, vectors, exchange, states))
+        graphs = _Graphs(z, Edges(edge_index, vectors), batch, None, states)
+        return self._atom_terms(numbers, graphs, 0)
+
+    def _graphs(self, data: Data) -> _Graphs:
+        z, states = data.z.long(), None
+        batch = torch.zeros_like(z) if data.batch is None else data.batch
+        count = 1 if data.batch is None else getattr(data, "num_graphs", None)
+        if self.states is not None:
+            states = self.states.numbers(self.conditions_of(data)).index_select(0, batch)
+        return _Graphs(z, self.edges(data), batch, count, states)
 
     def _features(
-        self, z: Tensor, edge_index: Tensor, vectors: Tensor, exchange: Exchange | None = None
+        self,
+        z: Tensor,
+        edge_index: Tensor,
+        vectors: Tensor,
+        exchange: Exchange | None = None,
+        states: Tensor | None = None,
     ) -> Tensor:
         x = self.embedding.weight.index_select(0, self.species.index_select(0, z))
+        if self.states is not None and states is not None:
+            x = x + self.states.features.index_select(0, states)
         vectors = vectors.to(torch.promote_types(x.dtype, torch.float32))
         terms = self.layers[0].conv.edge_basis(vectors)  # type: ignore[operator, union-attr]
         for depth, layer in enumerate(self.layers):
@@ -141,14 +209,40 @@ class MoleculeNet(AtomisticModel):
 
     def _head(self, x: Tensor) -> tuple[Tensor, Any]:
         """Each atom's numbers, and its pseudoscalars if the model has any."""
-        scalars = x[:, : self.embedding.embedding_dim]
         twists: Any = None if self.twists is None else self.twists(x)
-        return self.head(scalars + twists if self.chiral else scalars).double(), twists
+        return self.head(self._scalars(x, twists)).double(), twists
 
-    def _read_out(self, x: Tensor, z: Tensor, pos: Tensor, batch: Tensor, graphs: Any) -> Tensor:
+    def _scalars(self, x: Tensor, twists: Any) -> Tensor:
+        scalars = x[:, : self.embedding.embedding_dim]
+        return scalars + twists if self.chiral else scalars
+
+    def _of_atoms(self, x: Tensor, z: Tensor) -> dict[str, Tensor]:
+        if self.atom_heads is None:
+            return {}
+        scalars = self._scalars(x, self.twists(x) if self.chiral and self.twists else None)
+        return self.atom_heads(scalars, x, self.species.index_select(0, z))
+
+    def _atom_terms(self, numbers: Tensor, graphs: _Graphs, output: int) -> Tensor:
+        """What each atom brings to one output, with all constants."""
+        z, scaling = graphs.z, READOUTS[self.readouts[output]].scaling
+        reference = self.reference.view(len(self.species), -1)[:, output]
+        terms = numbers[:, output] * self.scale.view(-1)[output] + reference[z]
+        if graphs.states is not None and scaling is not None:
+            offsets = self.offsets[:, output].index_select(0, graphs.states)
+            terms = terms + (offsets / structure_sizes(graphs.batch) if scaling else offsets)
+        if self.lone_atoms is None or output > 0:
+            return terms
+        loneliness = self.lone_atoms.loneliness(z, *graphs.edges)
+        if self.states is not None:  # the references are those of neutral atoms
+            loneliness = loneliness * self.states.are_neutral(graphs.states)
+        return self.lone_atoms(terms, z, loneliness)
+
+    def _read_out(self, x: Tensor, graphs: _Graphs, pos: Tensor) -> Tensor:
+        z, _, batch, size, _ = graphs
+        if not self.readouts:
+            return self.scale.new_zeros(int(batch.max()) + 1 if size is None else size, 0)
         numbers, twists = self._head(x)
         count, scales = len(self.readouts), self.scale.view(-1)
-        values = numbers[:, :count] * scales + self.reference[z].view(-1, count)
         outputs = []
         for n, name in enumerate(self.readouts):
             rotating = x.new_zeros(1, 1)
@@ -156,8 +250,9 @@ class MoleculeNet(AtomisticModel):
                 rotating = twists.sum(dim=1) * twists.size(1) ** -0.5
             elif READOUTS[name].degree and (layer := self.tensors or self.dipoles) is not None:
                 rotating = layer(x)
-            terms = values[:, n], numbers[:, n - count], rotating.double() * scales[n]
-            outputs.append(READOUTS[name].pool(Atoms(z, pos, batch, graphs, *terms)))
+            values = self._atom_terms(numbers, graphs, n)
+            terms = values, numbers[:, n - count], rotating.double() * scales[n]
+            outputs.append(READOUTS[name].pool(Atoms(z, pos, batch, size, *terms)))
         return outputs[0] if isinstance(self.readout, str) else torch.stack(outputs, dim=1)
 
 

@@ -41,6 +41,7 @@ class Record(NamedTuple):
     labels: Mapping[str, Any] = MappingProxyType({})  # all else that the file says of it
     per_atom: Collection[str] = ()  # the labels that have a row for each atom
     box: Any = None  # the file's cell, if none of its axes is periodic
+    formal_charge: float = 0  # the sum over the atoms, in a format that has them
 
 
 def read_molecules(source: str | Path, strict: bool = True) -> Iterator[Record]:
@@ -62,7 +63,7 @@ def read_molecules(source: str | Path, strict: bool = True) -> Iterator[Record]:
 def _record(position: int, name: str, found: Structure | str) -> Record:
     if isinstance(found, str):
         return Record(position, name, error=found)
-    others = found.labels, found.per_atom, found.box
+    others = found.labels, found.per_atom, found.box, found.charge
     return Record(position, name, found.to_data(), tuple(found.notes), None, *others)
 
 

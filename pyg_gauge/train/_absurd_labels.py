@@ -6,7 +6,6 @@ geometry cannot account for that. Lone atoms, clashes and long tails are honest 
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from ..datasets._flat import FlatStructures
 from ..elements import MAX_ATOMIC_NUMBER
 from ._extremes import Packing, is_unusual, packing_of
 from ._outliers import gaps, robust_residuals
-from ._structures import batches_of
+from ._structures import batches_of, hide
 
 # The gap that makes a label suspect, if physics says what is possible and if nothing does
 _PHYSICAL_GAP, _PLAIN_GAP = 4.0, 20.0
@@ -41,24 +40,15 @@ class Finding(NamedTuple):
     value: float  # its largest number
 
 
-@dataclass
-class _Screened(FlatStructures):
-    """Collates with NaN for the absurd labels, since the arrays may be files that we only read."""
+def screen_training(
+    dataset: AtomsDataset, *beside: AtomsDataset
+) -> tuple[FlatStructures, Tensor, list[str]]:
+    """The structures without their absurd labels, the members that had one, and the remarks.
 
-    absurd: dict[str, np.ndarray]  # for each structure, and for each column of y
-
-    def collate(self, members: Tensor) -> Data:
-        batch = super().collate(members)
-        for key, table in self.absurd.items():
-            hidden = torch.from_numpy(table[members.numpy()])
-            batch[key][hidden[batch.batch] if key == "forces" else hidden] = torch.nan
-        return batch
-
-
-def screen_training(dataset: AtomsDataset) -> tuple[FlatStructures, Tensor, list[str]]:
-    """The structures without their absurd labels, the members that had one, and the remarks."""
+    A set that may be too small to be judged by itself is judged ``beside`` another.
+    """
     flat, columns, members = dataset.flat, dataset.labels.columns, np.array(dataset.indices())
-    findings = list(_Table([dataset]).findings())
+    findings = _findings(dataset, *beside)
     absurd: dict[str, np.ndarray] = {}
     for row, key, _ in findings:
         if key not in columns:
@@ -68,7 +58,7 @@ def screen_training(dataset: AtomsDataset) -> tuple[FlatStructures, Tensor, list
         y[members[row], columns.index(key) if columns[1:] else slice(None)] = True
     outcome = "It counts as missing; --keep-outliers would learn it."
     return (
-        _Screened(flat.of_atoms, flat.of_structures, flat.starts, absurd),
+        hide(flat, absurd),
         torch.from_numpy(members[[finding.row for finding in findings]]),
         _remarks(dataset, findings, outcome),
     )
@@ -76,8 +66,11 @@ def screen_training(dataset: AtomsDataset) -> tuple[FlatStructures, Tensor, list
 
 def screen_test(train: AtomsDataset, test: AtomsDataset) -> list[str]:
     """Remarks on the test set, which may be too small to be judged by itself."""
-    findings = [each for each in _Table([test, train]).findings() if each.row < len(test)]
-    return _remarks(test, findings, "The test errors include it.")
+    return _remarks(test, _findings(test, train), "The test errors include it.")
+
+
+def _findings(dataset: AtomsDataset, *beside: AtomsDataset) -> list[Finding]:
+    return [each for each in _Table([dataset, *beside]).findings() if each.row < len(dataset)]
 
 
 def _remarks(dataset: AtomsDataset, findings: list[Finding], outcome: str) -> list[str]:
@@ -122,7 +115,8 @@ class _Table:
 
     def findings(self) -> Iterator[Finding]:
         columns = self.labels.columns
-        for key, values in zip(columns, np.split(self.y, len(columns), axis=1), strict=True):
+        parts = np.split(self.y, len(columns), axis=1) if columns else []
+        for key, values in zip(columns, parts, strict=True):
             if key not in self.labels.classes:
                 judge = self._absurd_energies if key == self.labels.energy else self._absurd_numbers
                 yield from self._named(key, _largest(values), judge)

@@ -24,6 +24,7 @@ _COARSER, _FEWEST_INTERVALS = 5, 128
 
 def trainable_copy(source: Potential) -> Potential:
     model = copy.deepcopy(source).train().requires_grad_()
+    model.info.pop("compositions", None)  # which the new data will change
     for table in (each for each in model.modules() if isinstance(each, RadialTable)):
         coarse = (table.intervals // _COARSER).clamp(min=_FEWEST_INTERVALS)
         table.load_state_dict({"intervals": coarse.minimum(table.intervals)})
@@ -38,10 +39,17 @@ def finish(batches: Batches, model: Potential) -> None:
     correct_reference(model, batches)
 
 
+def fingerprint(model: torch.nn.Module | None) -> str | None:
+    """Stored runs hold this, so it must not change."""
+    if model is None:
+        return None
+    return f"{sum(each.detach().double().sum() for each in model.parameters()):.9g}"
+
+
 def continues_potential(source: Any, targets: list[Target], outputs: list[str]) -> bool:
     """Whether the old model and the new labels are both an energy alone."""
     was_energy = getattr(source, "readouts", ["sum"]) == ["sum"] and not why_no_potential(source)
-    return was_energy and outputs == ["sum"] and targets[0].is_energy
+    return was_energy and outputs == ["sum"] and len(targets) == 1 and targets[0].is_energy
 
 
 def check_suits_potential(
@@ -50,7 +58,7 @@ def check_suits_potential(
     if not continues:
         raise ValueError(
             "An imported potential learns only an energy, with its forces and stress, and not "
-            f"{', '.join(train.labels.columns)}"
+            f"{', '.join(train.labels.keys)}"
         )
     if unknown := sorted(set(elements) - set(source.elements)):
         symbols = ", ".join(map(symbol, unknown))

@@ -11,6 +11,8 @@ DEFAULT_MINUTES = 10.0
 Settings = dict[str, Any]
 
 _BUDGET = "minutes", "steps"
+# Release 0.3.0 stored no options, and had only these.
+_OLD_OPTIONS = {"seed", "valid_share", "keep_outliers", "fine_tune"}
 _NUMBER = int | float
 # What every run.json has. A setting that a folder does not store cannot be compared.
 _TYPES = {
@@ -74,7 +76,8 @@ def _differing(ours: Settings, theirs: Settings) -> list[str]:
 def conflict(wanted: Settings, stored: Settings) -> str | None:
     """Why the stored run is not the wanted one, if it is not."""
     ours, theirs = _by_name(wanted), _by_name(wanted | stored)
-    options = wanted["options"], theirs["options"]
+    unstored = {name: ours["options"][name] for name in ours["options"].keys() & _OLD_OPTIONS}
+    options = wanted["options"], stored.get("options", unstored)
 
     def other(name: str, ours: Settings, theirs: Settings) -> str:
         return (
@@ -130,7 +133,7 @@ def adopt(task: Task, settings: Settings) -> None:
             f"The run.json of this run describes a network that cannot be built: {error}. Resume "
             "it with the release that began it, or choose another folder."
         ) from error
-    fields = "model", "loss", "metrics", "remarks"
+    fields = "model", "loss", "metrics", "remarks", "info"
     task.suggest(**{name: getattr(rebuilt, name) for name in fields})
     for name, split in rebuilt.splits.items():  # whose batches are prepared for the network
         if name in task.splits and task.splits[name].fingerprint == split.fingerprint:

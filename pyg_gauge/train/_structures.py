@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -11,6 +14,29 @@ from ..models.atomistic import AtomisticModel
 from .task import Split, fingerprint
 
 _ATOMS_IN_A_PASS = 4096
+
+
+@dataclass
+class _Masked(FlatStructures):
+    """Collates with NaN for some labels, since the arrays may be files that we only read."""
+
+    hidden: dict[str, np.ndarray]
+
+    def collate(self, members: Tensor) -> Data:
+        batch = super().collate(members)
+        for key, table in self.hidden.items():
+            hidden = torch.from_numpy(table[members.numpy()])
+            batch[key][hidden[batch.batch] if key in self.of_atoms else hidden] = torch.nan
+        return batch
+
+
+def hide(structures: FlatStructures, tables: dict[str, np.ndarray]) -> FlatStructures:
+    """Make labels missing. A table has a row for each structure, and columns as its label has."""
+    hidden = dict(structures.hidden) if isinstance(structures, _Masked) else {}
+    for key, table in tables.items():
+        if table.any():
+            hidden[key] = table | hidden.get(key, False)
+    return _Masked(structures.of_atoms, structures.of_structures, structures.starts, hidden)
 
 
 def structure_split(

@@ -3,22 +3,20 @@
 from collections.abc import Sequence
 
 from ..datasets import AtomsDataset
-from ..datasets._labels import Labels
 from ..models._readouts import READOUTS
 from ._objective import Target
-from ._structures import Survey
-from .references import fit_constants
+from ._pooling import choose_pooling
+from ._portions import Portions
 
 _ALIASES = {"extensive": "sum", "intensive": "mean"}
 
 
-def choose_readouts(
-    labels: Labels, survey: Survey, choice: str | Sequence[str] | None
-) -> list[str]:
+def choose_readouts(portions: Portions, choice: str | Sequence[str] | None) -> list[str]:
     """One for each column of the labels."""
-    shaped = {3: "vector", 9: "tensor"}.get(labels.width or 1) if not labels.columns[1:] else None
+    labels, survey = portions.learned.dataset.labels, portions.learned.survey
+    shaped = {3: "vector", 9: "tensor"}.get(labels.width) if not labels.columns[1:] else None
     if not choice:
-        return [shaped or _default_readout(labels, survey, key) for key in labels.columns]
+        return [shaped or _default_readout(portions, key) for key in labels.columns]
     named = [_ALIASES.get(name, name) for name in ([choice] if isinstance(choice, str) else choice)]
     if len(named) == 1 < len(labels.columns):  # an energy beside other labels stays a sum
         named = ["sum" if key == labels.energy else named[0] for key in labels.columns]
@@ -40,17 +38,13 @@ def readouts_of_columns(targets: list[Target], readout: str | list[str]) -> list
     return [outputs[target.outputs.start] for target in targets]
 
 
-def _default_readout(labels: Labels, survey: Survey, key: str) -> str:
+def _default_readout(portions: Portions, key: str) -> str:
+    labels = portions.learned.dataset.labels
     if key == labels.energy:
         return "sum"
     if key in labels.classes:
         return "attention"
-    column = labels.columns.index(key)
-    extensive, intensive = (
-        fit_constants(survey.elements, ((b, b.y[:, column]) for b in survey.batches()), scaling)
-        for scaling in (1, 0)
-    )
-    return "mean" if intensive.spread < 0.999 * extensive.spread else "sum"
+    return choose_pooling(portions, labels.columns.index(key))
 
 
 def lay_out(train: AtomsDataset, readouts: list[str]) -> tuple[list[Target], list[str]]:
@@ -71,3 +65,13 @@ def lay_out(train: AtomsDataset, readouts: list[str]) -> tuple[list[Target], lis
             Target(key, place, classes, key == labels.energy, READOUTS[name].scaling == 1)
         )
     return targets, outputs
+
+
+def lay_out_atoms(train: AtomsDataset) -> list[Target]:
+    """The labels of each atom, with their columns of ``atom_y``."""
+    targets, start = [], 0
+    for key, width in train.labels.atom_targets.items():
+        if width not in (1, 3):
+            raise ValueError(f"'{key}' has {width} numbers for each atom. Only 1 or 3 are learned.")
+        targets.append(Target(key, slice(start, start := start + width)))
+    return targets

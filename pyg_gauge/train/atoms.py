@@ -1,54 +1,58 @@
 """Training on a user's own molecules or crystals."""
 
-import json
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch_geometric.data import Data
 
 from ..datasets import AtomsDataset
-from ..datasets._flat import FlatStructures
 from ..elements import symbol
 from ..models import ForceField, MoleculeNet, load_model
+from ..models._states import state_name
 from ..models.atomistic import AtomisticModel
 from ..models.potentials.base import Potential
-from ..readers.conformers import GENERATED
-from ..readers.plausibility import DOUBTS, charge_in_note
-from . import _defaults, _fine_tuning
-from ._absurd_labels import screen_test, screen_training
-from ._objective import ENERGY_WEIGHT, Objective, Target
-from ._structures import Survey, structure_split
-from ._targets import choose_readouts, lay_out, readouts_of_columns
-from ._validation_split import hold_out
-from .references import calibrate, carry_over, correct_reference
+from . import _conditions, _defaults, _description, _fine_tuning, _networks, _placing
+from ._every_output import EveryOutput
+from ._lone_energies import E0s, Lone, lone_energies
+from ._objective import Objective
+from ._portions import apportion
+from ._targets import choose_readouts, lay_out, lay_out_atoms, readouts_of_columns
+from ._weights import weigh
+from .references import correct_reference
 from .task import Recipe, Task
+
+Source = AtomsDataset | str | Path | Iterable[Any]
 
 
 def atoms_task(
-    train: AtomsDataset | str | Path | Iterable[Any],
-    test: AtomsDataset | str | Path | Iterable[Any] | None = None,
+    train: Source,
+    test: Source | None = None,
     seed: int = 0,
     valid_share: float = 0.05,
     readout: str | Sequence[str] | None = None,
     fine_tune: AtomisticModel | str | Path | None = None,
     keep_outliers: bool = False,
     keep_elements: bool = True,
+    *,
+    valid: Source | None = None,
+    e0s: E0s | None = None,
+    conditions: Sequence[str] | None = None,
+    loss_weights: Mapping[str, float] | None = None,
+    config_type_weights: Mapping[str, float] | None = None,
     **config: Any,
 ) -> Task:
-    """Learn every label of ``train``, with a part of it held out for validation.
+    """Learn every label of ``train``.
 
     Args:
         train: A data set, or a source for one with the default keys.
         test: The same; a source is read with the keys of ``train``.
         seed: Chooses the first weights and the validation split.
-        valid_share: The share of ``train`` to hold out.
-        readout: One for all labels, or one for each. By default an energy is a sum, and another
-            number is a sum or a mean, whichever the composition of the molecules explains better.
+        valid_share: The share of ``train`` to hold out, unless ``valid`` is given.
+        readout: One for all labels of whole structures, or one for each. By default an energy is a
+            sum, and another number is a sum or a mean, whichever validates better.
         fine_tune: A model to start from, or what :func:`~pyg_gauge.models.load_model` opens. An
             imported potential learns energies, forces and stress of its own elements. For a
             ``MoleculeNet``, elements and labels may differ.
@@ -56,195 +60,247 @@ def atoms_task(
             counts as missing, and a remark names its record.
         keep_elements: Whether a ``MoleculeNet`` that learned forces still takes the elements that
             ``train`` lacks, after fine-tuning on energies. An imported potential always does.
+        valid: The structures that choose the saved weights, given as ``test`` is.
+        e0s: The energies of lone atoms: by symbol or atomic number in the unit of ``train``, or a
+            source of lone atoms. By default they are those in ``train``, if it has any.
+        conditions: Those of ``"charge"`` and ``"spin"`` that the model is told. By default they
+            are the ones that vary in ``train``.
+        loss_weights: Factors for ``"energy"``, ``"forces"``, ``"stress"`` and the keys of other
+            labels. Each is 1 by default, which balances the labels by their sizes.
+        config_type_weights: Factors for the structures of each ``config_type``.
         config: Goes to :class:`~pyg_gauge.models.MoleculeNet`.
     """
-    train = train if isinstance(train, AtomsDataset) else AtomsDataset(train)
-    test = test if test is None or isinstance(test, AtomsDataset) else train.read_alike(test)
-    if "elements" in config:
-        raise ValueError(f"'elements' cannot be chosen: they are those of {train.name}")
-    labels, members = train.labels, _members(train)
-    if "atom_y" in train.flat.of_atoms:
-        raise ValueError(
-            f"'{labels.columns[0]}' in {train.name} is a label for each atom. Apart from forces, "
-            "only labels of whole structures can be learned."
-        )
-    structures, doubted, doubts = (
-        (train.flat, members[:0], []) if keep_outliers else screen_training(train)
-    )
-    learned, held, unit = hold_out(structures, members, valid_share, seed)
-    if len(doubted) and _relies_on(doubted, structures, learned, held):
-        trusted = members[~torch.isin(members, doubted)]
-        learned, held, unit = hold_out(structures, trusted, valid_share, seed)
-    survey = Survey(structures, learned)
-    readouts = choose_readouts(labels, survey, readout)
-    targets, outputs = lay_out(train, readouts)
+    dataset = train if isinstance(train, AtomsDataset) else AtomsDataset(train)
 
+    def read(other: Source | None) -> AtomsDataset | None:
+        is_read = other is None or isinstance(other, AtomsDataset)
+        return other if is_read else dataset.read_alike(other)  # type: ignore[return-value, arg-type]
+
+    if fixed := sorted(config.keys() & _networks.OF_THE_DATA):
+        raise ValueError(f"'{fixed[0]}' cannot be chosen: they are those of {dataset.name}")
     source = load_model(fine_tune) if isinstance(fine_tune, str | Path) else fine_tune
     if source is not None and not isinstance(source, MoleculeNet | Potential):
         kind = type(source).__name__
         raise ValueError(f"Only a model of molecules can be fine-tuned here, not a {kind}")
-    if source is not None and config:
-        raise ValueError(f"A fine-tuned model keeps its shape, so '{next(iter(config))}' is fixed")
-    stress = "stress" in structures.of_structures
-    continues = source is not None and _fine_tuning.continues_potential(source, targets, outputs)
-    elements = survey.elements
-    if isinstance(source, Potential):
-        _fine_tuning.check_suits_potential(train, source, survey.elements, continues)
-        elements = source.elements
-    elif source is not None and continues and keep_elements:
-        elements = sorted({*elements, *source.elements})
-    if test is not None:
-        _check_test(train, test, elements)
-        doubts += [] if keep_outliers else screen_test(train, test)
+    request = _Request(
+        train=dataset,
+        valid=read(valid),
+        test=read(test),
+        seed=seed,
+        valid_share=valid_share,
+        readout=readout,
+        source=source,
+        keep_outliers=keep_outliers,
+        keep_elements=keep_elements,
+        e0s=e0s,
+        conditions=[conditions] if isinstance(conditions, str) else conditions,
+        loss_weights=dict(loss_weights or {}),
+        config_type_weights=dict(config_type_weights or {}),
+        config=config,
+    )
+    return _Builder(request).task()
 
-    def batches() -> Iterator[Data]:
-        """With a column of ``y`` for each output. Scores have no label."""
-        for batch in survey.batches():
-            if labels.classes:
-                numbers = batch.y[:, : -len(labels.classes)]
-                padding = 0, len(outputs) - numbers.size(1)
-                batch.y = torch.nn.functional.pad(numbers, padding, value=math.nan)
-            yield batch
 
-    torch.manual_seed(seed)
-    model: AtomisticModel
-    if isinstance(source, Potential):
-        model = _fine_tuning.trainable_copy(source)
-        fits = [correct_reference(model, batches)]
-    else:
-        defaults = _defaults.network(bool(survey.force_size))
-        shape = (defaults if source is None else source.config) | config
-        model = MoleculeNet(
-            **shape | {"elements": elements, "readout": outputs if outputs[1:] else outputs[0]}
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of :func:`atoms_task`, with its files read."""
+
+    train: AtomsDataset
+    valid: AtomsDataset | None
+    test: AtomsDataset | None
+    seed: int
+    valid_share: float
+    readout: str | Sequence[str] | None
+    source: MoleculeNet | Potential | None
+    keep_outliers: bool
+    keep_elements: bool
+    e0s: E0s | None
+    conditions: Sequence[str] | None
+    loss_weights: dict[str, float]
+    config_type_weights: dict[str, float]
+    config: dict[str, Any]
+    stored: dict[str, Any] | None = None  # the config of a resumed run's network
+
+
+class _Builder:
+    """Settles in turn the data, the model's inputs and outputs, and the model."""
+
+    def __init__(self, request: _Request) -> None:
+        self.request, self.source = request, request.source
+        sets = request.train, request.valid, request.test
+        self.portions = apportion(*sets, request.valid_share, request.seed, request.keep_outliers)
+        self.remarks = self.portions.remarks
+        has_forces = "forces" in request.train.flat.of_atoms
+        self.shape = _networks.shape_of(self.source, has_forces, request.config)
+        if request.stored is not None:  # to which today's defaults must add nothing
+            self.shape = _networks.shape_in(request.stored)
+        self.lone = self._find_lone_atoms()
+        self.weighted = weigh(self.portions, request.loss_weights, request.config_type_weights)
+        self.survey = self.portions.learned.survey
+
+        self.readouts = choose_readouts(self.portions, request.readout)
+        self.targets, self.outputs = lay_out(request.train, self.readouts)
+        self.atom_targets = lay_out_atoms(request.train)
+        self.continues = self.source is not None and _fine_tuning.continues_potential(
+            self.source, self.targets + self.atom_targets, self.outputs
         )
-        fits = calibrate(model, batches)
-        if survey.force_size:
-            model.scale.view(-1)[0] = survey.force_size
-        if source is not None:
-            carry_over(model, source, batches, fits, survey.elements)
-    for target in targets:
-        fit = fits[target.outputs.start]
-        target.size = fit.spread / (fit.atoms**0.5 if target.extensive else 1)
-    if survey.force_size:
-        targets[0].size = survey.force_size / ENERGY_WEIGHT
+        self.elements = self._choose_elements()
+        self.states = self._choose_states()
 
-    objective = Objective(targets, survey.force_size, stress)
-    batch_share = 1.0
-    sets = {"training": train} | ({} if test is None else {"test": test})
-    tests = {}
-    if test is not None:
-        tests[""] = structure_split(test.flat, _members(test), model, _content(test))
+        torch.manual_seed(request.seed)
+        self.network = self._build_network()
+        sized = self.targets, self.atom_targets
+        _networks.size_targets(self.network, *sized, self.survey.force_size)
+        self.compositions = self._place_compositions()
 
-    def rebuild(stored: dict[str, Any]) -> Task:
-        if isinstance(source, Potential):  # which has one shape
-            return atoms_task(train, test, seed, valid_share, readout, source, keep_outliers)
-        chosen = readouts_of_columns(targets, stored["readout"])
-        free = [] if source is not None else stored.keys() - {"elements", "readout"}
-        shape = {key: stored[key] for key in free}
-        keeps = keep_outliers, stored["elements"] != survey.elements
-        return atoms_task(train, test, seed, valid_share, chosen, source, *keeps, **shape)
-
-    options = {"seed": seed, "valid_share": valid_share, "keep_outliers": keep_outliers}
-    learning_rate = _defaults.learning_rate(bool(survey.force_size), source is not None)
-    info, finish = _describe(train, targets, survey), None
-    if isinstance(source, Potential):  # which has seen far more than this data set
-        info = source.info | {key: info[key] for key in ("dataset", "geometry", "charge")}
-        learning_rate, finish = _fine_tuning.LEARNING_RATE, partial(_fine_tuning.finish, batches)
-        batch_share = _fine_tuning.BATCH_SHARE
-        targets[0].size /= _fine_tuning.ENERGY_SHARE if survey.force_size else 1
-    recipe = Recipe(options, [*config, *(["readout"] if readout else [])], rebuild)
-    return Task(
-        name=f"atoms-{train.name.split('.')[0]}",
-        model=ForceField(model, stress) if survey.force_size or stress else model,
-        train=structure_split(structures, learned, model, _content(train)),
-        valid=structure_split(structures, held, model, _content(train)),
-        tests=tests,
-        loss=objective.loss,
-        metrics=objective.metrics,
-        units=objective.units,
-        batch_size=_defaults.batch_size(bool(survey.force_size), survey.atoms, batch_share),
-        learning_rate=learning_rate,
-        optimizer="soap",
-        finish=finish,
-        info=info,
-        data={key: each.fingerprint for key, each in sets.items()}
-        | {"keys": labels.columns, "held_out": len(held), "fine_tune": _fingerprint(source)},
-        remarks=[
-            *(line for each in sets.values() for line in each.remarks),
-            *doubts,
-            f"Learning {_name_labels(train, readouts)} from {len(learned):,} structures. "
-            f"Validating on {len(held):,}, split by {unit}.",
-        ],
-    ).built_by(recipe)
-
-
-def _members(dataset: AtomsDataset) -> Tensor:
-    return torch.as_tensor(dataset.indices())
-
-
-def _relies_on(doubted: Tensor, structures: FlatStructures, learned: Tensor, held: Tensor) -> bool:
-    """Whether records with absurd labels alone would choose the weights, or teach an element."""
-    trusted = learned[~torch.isin(learned, doubted)]
-    if torch.isin(held, doubted).all() or not len(trusted):
-        return True
-    return Survey(structures, trusted).elements != Survey(structures, learned).elements
-
-
-def _content(dataset: AtomsDataset) -> str:
-    return json.dumps([dataset.fingerprint, dataset.labels.classes])
-
-
-def _fingerprint(model: AtomisticModel | None) -> str | None:
-    """Stored runs hold this, so it must not change."""
-    if model is None:
-        return None
-    return f"{sum(each.detach().double().sum() for each in model.parameters()):.9g}"
-
-
-def _check_test(train: AtomsDataset, test: AtomsDataset, elements: list[int]) -> None:
-    """Refuse now what would otherwise fail after all the training."""
-    ours, theirs = train.labels, test.labels
-    if (ours.columns, ours.width) != (theirs.columns, theirs.width):
-        raise ValueError(f"The labels of {test.name} differ in kind from those of {train.name}")
-    for key, names in theirs.classes.items():
-        if names != ours.classes[key][: len(names)]:
+    def _find_lone_atoms(self) -> Lone:
+        whole, e0s, stored = self.portions.whole, self.request.e0s, self.request.stored
+        if isinstance(self.source, Potential) and e0s is not None:
             raise ValueError(
-                f"'{key}' has the classes {', '.join(names)} in {test.name}, but "
-                f"{', '.join(ours.classes[key])} in {train.name}"
+                "An imported potential cannot be tied to reference energies. Leave them out, and "
+                "its own are shifted to fit the data."
             )
-    if unknown := sorted(set(Survey(test.flat, _members(test)).elements) - set(elements)):
-        symbols = ", ".join(map(symbol, unknown))
-        raise ValueError(f"{test.name} contains {symbols}, which {train.name} does not")
+        if isinstance(self.source, Potential) or (stored and "lone_energies" not in stored):
+            return Lone({}, whole.members[:0], [])
+        lone = lone_energies(whole, self.shape["cutoff"], e0s)
+        self.remarks += lone.remarks
+        return lone
 
+    def _choose_elements(self) -> list[int]:
+        train, source, elements = self.request.train, self.source, self.survey.elements
+        if isinstance(source, Potential):
+            _fine_tuning.check_suits_potential(train, source, elements, self.continues)
+            elements = source.elements
+        elif source is not None and self.continues and self.request.keep_elements:
+            elements = sorted({*elements, *source.elements})
+        for portion in self.portions.measured:
+            if unknown := sorted(set(portion.survey.elements) - set(elements)):
+                symbols, name = ", ".join(map(symbol, unknown)), portion.dataset.name
+                raise ValueError(f"{name} contains {symbols}, which {train.name} does not")
+        return elements
 
-def _describe(train: AtomsDataset, targets: list[Target], survey: Survey) -> dict[str, Any]:
-    """What predictions need to know of the training."""
-    columns = [
-        {"target": target.key}
-        | ({"unit": "eV"} if target.is_energy else {})
-        | ({"classes": target.classes} if target.classes else {})
-        for target in targets
-    ]
-    return columns[0] | {
-        "targets": columns,
-        "dataset": train.name,
-        "forces": survey.force_size is not None,
-        "max_heavy_atoms": survey.max_heavy_atoms,
-        "periodic": survey.periodic,
-        "geometry": "generated" if GENERATED in train.notes else "given",
-        "charge": _common_charge(train),
-        "strict": not any(note in train.notes for note in DOUBTS.values()),
-    }
+    def _choose_states(self) -> list[_conditions.State]:
+        names, source = self.request.conditions, self.source
+        if isinstance(source, Potential):
+            if names:
+                raise ValueError(f"An imported potential cannot be told the {names[0]}")
+            return []
+        if names is None:
+            names, remarks = _conditions.varying(self.portions.whole.without(self.lone.members))
+            names += source.conditions if source is not None else ()
+            self.remarks += remarks
+        kept = source.config.get("states", []) if source is not None and self.continues else []
+        if states := _conditions.condition(self.portions, names, kept):
+            self.remarks.append(
+                f"The model is told the {' and the '.join(states[0])} of each structure, and will "
+                f"accept only: {'; '.join(map(state_name, states))}."
+            )
+        return states
 
+    def _build_network(self) -> _networks.Network:
+        data = self.portions, self.targets, self.lone.members
+        if isinstance(self.source, Potential):
+            model = _fine_tuning.trainable_copy(self.source)
+            self.batches, bases = _networks.sample_for_constants(model, *data)
+            return _networks.Network(model, [correct_reference(model, self.batches)], bases)
+        of_the_data = {
+            "elements": self.elements,
+            "readout": self.outputs[0] if len(self.outputs) == 1 else self.outputs,
+            "states": self.states,
+            "lone_energies": self.lone.energies,
+            "atom_targets": self.request.train.labels.atom_targets,
+        }
+        return _networks.molecule_net(self.shape | of_the_data, self.source, *data)
 
-def _common_charge(train: AtomsDataset) -> int:
-    """The total charge of the structures if all have the same, which the model then assumes."""
-    everywhere = (note for note, count in train.notes.items() if count == train.len())
-    return next(filter(None, map(charge_in_note, everywhere)), 0)
+    def _place_compositions(self) -> list[_placing.Entry]:
+        """What the model will refuse, which is also kept out of the metrics."""
+        model, portions, entries = self.network.model, self.portions, []
+        for target in self.targets:
+            if (known := self.network.bases.get(target.key)) is None:
+                continue
+            if self.source is not None:
+                known = known + _placing.inherited(model, self.source, target)
+            if entry := _placing.entry_for(model, target, known):
+                entries.append(entry)
+        self.remarks += map(_description.on_composition, entries)
+        portions.valid, remarks = _placing.hide_unplaced(model, portions.valid, entries)
+        self.remarks += remarks
+        if portions.test is not None:
+            portions.test, remarks = _placing.hide_unplaced(model, portions.test, entries)
+            self.remarks += remarks
+        return entries
 
+    def task(self) -> Task:
+        request, portions, model = self.request, self.portions, self.network.model
+        forces, stress = bool(self.survey.force_size), "stress" in request.train.flat.of_structures
+        learning_rate = _defaults.learning_rate(forces, self.source is not None)
+        finish, batch_share = None, 1.0
+        if isinstance(self.source, Potential):
+            learning_rate, batch_share = _fine_tuning.LEARNING_RATE, _fine_tuning.BATCH_SHARE
+            finish = partial(_fine_tuning.finish, self.batches)
+            self.targets[0].size /= _fine_tuning.ENERGY_SHARE if forces else 1
+        labels = self.targets, self.atom_targets
+        objective = Objective(*labels, self.survey.force_size, stress, self.weighted)
+        trained: torch.nn.Module = ForceField(model, stress) if forces or stress else model
+        if self.atom_targets and isinstance(model, MoleculeNet):
+            trained = EveryOutput(model, forces, stress)
+        sets = {"training": request.train, "validation": request.valid, "test": request.test}
+        given = {key: each for key, each in sets.items() if each is not None}
+        inputs = [*model.conditions, *["config_type"] * bool(request.config_type_weights)]
+        return Task(
+            name=f"atoms-{request.train.name.split('.')[0]}",
+            model=trained,
+            train=portions.learned.split(model),
+            valid=portions.valid.split(model),
+            tests={} if portions.test is None else {"": portions.test.split(model)},
+            loss=objective.loss,
+            metrics=objective.metrics,
+            units=objective.units,
+            batch_size=_defaults.batch_size(forces, self.survey.atoms, batch_share),
+            learning_rate=learning_rate,
+            optimizer="soap",
+            finish=finish,
+            info=self._info(),
+            data={key: each.fingerprint for key, each in given.items()}
+            | {"keys": request.train.labels.keys, "held_out": len(portions.valid.members)}
+            | {"fine_tune": _fine_tuning.fingerprint(self.source)},
+            remarks=[
+                *(line for each in given.values() for line in each.remarks_for(inputs)),
+                *self.remarks,
+                _description.summary(portions, self.readouts),
+            ],
+        ).built_by(self._recipe())
 
-def _name_labels(train: AtomsDataset, readouts: list[str]) -> str:
-    names = [f"{key} ({name})" for key, name in zip(train.labels.columns, readouts, strict=True)]
-    present = train.flat.of_atoms | train.flat.of_structures
-    derivatives: list[str] = [key for key in ("forces", "stress") if key in present]
-    return ", ".join(names + (derivatives or ["no forces"] * bool(train.labels.energy)))
+    def _info(self) -> dict[str, Any]:
+        info = _description.describe(self.portions.learned, self.targets)
+        if isinstance(self.source, Potential):  # which has seen far more than this data set
+            info = self.source.info | {key: info[key] for key in ("dataset", "geometry", "labels")}
+        charge = _conditions.common_charge(self.portions.whole.without(self.lone.members))
+        return info | {"charge": charge, "compositions": self.compositions}
+
+    def _recipe(self) -> Recipe:
+        request = self.request
+        always = "seed", "valid_share", "keep_outliers"
+        options = {name: getattr(request, name) for name in always}
+        chosen = {
+            "loss_weights": request.loss_weights or None,
+            "config_type_weights": request.config_type_weights or None,
+            "e0s": None if request.e0s is None else self.lone.energies,
+            "conditions": None if request.conditions is None else sorted(request.conditions),
+        }
+        options |= {name: value for name, value in chosen.items() if value is not None}
+        given = [*request.config, *["readout"] * bool(request.readout)]
+        return Recipe(options, given, self._rebuild)
+
+    def _rebuild(self, stored: dict[str, Any]) -> Task:
+        """The same task around the network that a run began with."""
+        if isinstance(self.source, Potential):  # which has one shape
+            return _Builder(self.request).task()
+        request = replace(
+            self.request,
+            readout=readouts_of_columns(self.targets, stored["readout"]),
+            keep_elements=stored["elements"] != self.survey.elements,
+            conditions=list(stored.get("states", [[]])[0]),
+            stored=stored,
+        )
+        return _Builder(request).task()

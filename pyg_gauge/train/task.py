@@ -11,6 +11,7 @@ import xxhash
 from torch import Tensor
 
 from ..models import ForceField
+from ._every_output import EveryOutput
 from .team import Team
 
 # How a task is trained, where it does not say
@@ -127,7 +128,7 @@ class Task:
     @property
     def network(self) -> Any:
         """The part of the model that is saved."""
-        return self.model.model if isinstance(self.model, ForceField) else self.model
+        return self.model.model if isinstance(self.model, ForceField | EveryOutput) else self.model
 
     @property
     def splits(self) -> dict[str, Split]:

@@ -137,8 +137,10 @@ def test_a_label_for_each_atom(tmp_path, count, width):
     for source in ([atoms], tmp_path / "a.xyz"):
         (data,) = AtomsDataset(source, targets="q")
         assert data.atom_y.tolist() == values.tolist() and data.y.isnan().all()
+        (data,) = AtomsDataset(source, targets=["q", "gap"])
+        assert (data.atom_y.tolist(), data.y.tolist()) == (values.tolist(), [[1]])
         with pytest.raises(ValueError, match="label for each atom"):
-            AtomsDataset(source, targets=["q", "gap"])
+            AtomsDataset(source, energy="q")
 
 
 def test_labels_of_a_data_object():

@@ -157,11 +157,3 @@ def test_fine_tuning_starts_from_what_the_model_knows(qm9):
 def test_a_test_set_that_cannot_be_measured_is_refused_first():
     with pytest.raises(ValueError, match="contains N"):
         atoms_task(conformers(["H2O"], 4, energy=len), conformers(["NH3"], 1, energy=len))
-
-
-def test_a_label_for_each_atom_is_refused():
-    frames = conformers(["H2O"], 8)
-    for atoms in frames:
-        atoms.new_array("q", np.array([-0.8, 0.4, 0.4]))
-    with pytest.raises(ValueError, match=r"'q' in .* is a label for each atom"):
-        atoms_task(AtomsDataset(frames, targets="q"))

@@ -93,6 +93,6 @@ class Potential(AtomisticModel):
         """Return the float64 energy of each graph of a ``Data`` or ``Batch``."""
         energies = self._energies_of_atoms(data)
         if data.batch is None:
-            return energies.sum(dim=0, keepdim=True)
+            return self._placed(energies.sum(dim=0, keepdim=True), data)
         graphs = getattr(data, "num_graphs", None) or int(data.batch.max()) + 1
-        return energies.new_zeros(graphs).index_add(0, data.batch, energies)
+        return self._placed(energies.new_zeros(graphs).index_add(0, data.batch, energies), data)
