@@ -5,12 +5,20 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from . import __version__
 from ._signals import Stopped, stop_on_signals
-from .commands import train
-from .commands.arguments import DEVICE, HEAD, MODEL, count, positive
+from .commands import evaluate, train
+from .commands.arguments import (
+    DEVICE,
+    HEAD,
+    MODEL,
+    MODELS,
+    add_model_options,
+    count,
+    loading,
+    positive,
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -24,20 +32,17 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = commands.add_parser("predict", help="write predictions as CSV or extended XYZ")
     option = predict.add_argument
-    option("--model", metavar="MODEL", help=f"{MODEL}; or qm9-U0 (default) or qm9-mu")
+    option("--model", **MODELS | {"help": f"{MODELS['help']} (default: qm9-U0)"})
     option("inputs", nargs="+", metavar="INPUT", help="a SMILES string, or a molecule or mesh file")
     option("--output", type=Path, metavar="FILE", help=".csv or .xyz (default: print CSV)")
     option("--head", **HEAD)
     option("--device", **DEVICE)
     predict.set_defaults(command=_predict)
 
-    potential = argparse.ArgumentParser(add_help=False)
-    option = potential.add_argument
-    option("--model", required=True, metavar="MODEL", help=MODEL)
-    option("--head", **HEAD)
-    option("--device", **DEVICE)
-    option("--dtype", choices=["float32", "float64"], help="default: the model's own")
-    relax = commands.add_parser("relax", parents=[potential], help="optimise positions and cells")
+    evaluate.add_options(commands.add_parser("evaluate", help="measure errors on labelled data"))
+
+    relax = commands.add_parser("relax", help="optimise positions and cells")
+    add_model_options(relax)
     option = relax.add_argument
     option("inputs", nargs="+", metavar="INPUT", help="a file of structures, or a SMILES string")
     option("--output", type=Path, required=True, metavar="FILE", help="extended XYZ")
@@ -45,7 +50,11 @@ def _parser() -> argparse.ArgumentParser:
     option("--steps", type=count, default=500, metavar="S", help="for each (default: 500)")
     option("--fixed-cell", action="store_true", help="move only the atoms")
     relax.set_defaults(command=_relax)
-    lammps = commands.add_parser("lammps", parents=[potential], help="run a LAMMPS script")
+    lammps = commands.add_parser("lammps", help="run a LAMMPS script")
+    add_model_options(lammps, help=MODEL)
+    lammps.add_argument(
+        "--relative-energies", action="store_true", help="accept an energy with an arbitrary zero"
+    )
     lammps.add_argument("script", type=Path, help="with 'pair_style mliap unified EXISTS 0'")
     lammps.add_argument(
         "switches", nargs=argparse.REMAINDER, help="for LAMMPS, such as -var T 300 -log none"
@@ -57,12 +66,8 @@ def _parser() -> argparse.ArgumentParser:
 def _predict(options: argparse.Namespace) -> int:
     from .commands import predict
 
-    model = options.model, options.head, options.device
+    model = options.model or [], options.head, options.device
     return int(predict.run(*model, options.inputs, options.output) > 0)
-
-
-def _loading(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("head", "device", "dtype")}
 
 
 def _relax(options: argparse.Namespace) -> int:
@@ -70,13 +75,14 @@ def _relax(options: argparse.Namespace) -> int:
 
     settings = {name: getattr(options, name) for name in ("fmax", "steps", "fixed_cell")}
     files = options.model, options.inputs, options.output
-    return int(relax.run(*files, _loading(options), **settings) > 0)
+    return int(relax.run(*files, loading(options), **settings) > 0)
 
 
 def _lammps(options: argparse.Namespace) -> int:
     from .simulation.lammps import run_script
 
-    run_script(options.script, options.switches, options.model, **_loading(options))
+    opening = loading(options) | {"relative_energies": options.relative_energies}
+    run_script(options.script, options.switches, options.model, **opening)
     return 0
 
 

@@ -5,8 +5,26 @@ import math
 from typing import Any
 
 MODEL = "a run folder or a pretrained potential's file"
+MODELS: Any = {
+    "action": "append",
+    "metavar": "MODEL",
+    "help": f"{MODEL}, or a shipped model such as qm9-mu; repeat it for a committee",
+}
 HEAD: Any = {"metavar": "NAME", "help": "the head or fidelity, if the model's file has several"}
 DEVICE: Any = {"default": "cpu", "help": "such as cuda or cuda:1 (default: cpu)"}
+
+
+def add_model_options(parser: argparse.ArgumentParser, help: str = MODELS["help"]) -> None:
+    option = parser.add_argument
+    option("--model", required=True, **MODELS | {"help": help})
+    option("--head", **HEAD)
+    option("--device", **DEVICE)
+    option("--dtype", choices=["float32", "float64"], help="default: the model's own")
+
+
+def loading(options: argparse.Namespace) -> dict[str, Any]:
+    """How the options of :func:`add_model_options` say to open the model."""
+    return {name: getattr(options, name) for name in ("head", "device", "dtype")}
 
 
 def positive(text: str) -> float:

@@ -10,6 +10,7 @@ from ..geometry import MESH_FEATURES, vectors_to_3d
 from ..groups import field_type
 from ..groups.group import Irrep
 from ..models import MeshUNet
+from ..models.inference import finite, prepared
 from ..readers.meshes import read_mesh
 
 _VECTOR = (Irrep(degree=1, odd=False, dim=2),)
@@ -64,10 +65,8 @@ def _field_titles(fields: Any) -> list[str]:
 def _predict(model: Any, source: str, fields: Any, classes: list[str]) -> list[list[Any]]:
     """One row for the mesh, or one for each vertex in the file's own order."""
     mesh = read_mesh(source)
-    surface = model.prepare(Data(pos=mesh.pos, face=mesh.face)).to(next(model.parameters()).device)
-    out = model(surface)
-    if not out.isfinite().all():
-        raise ValueError("The model's output overflowed: this is nothing like its training data")
+    surface = prepared(model, Data(pos=mesh.pos, face=mesh.face))
+    out = finite(model(surface))
     order = mesh.vertex_map if isinstance(model, MeshUNet) else slice(None)
     if classes:
         return [[classes[number]] for number in out.argmax(dim=1)[order].tolist()]

@@ -6,78 +6,94 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
-from torch_geometric.data import Data
 
-from ..kernels import usable_device
 from ..models.atomistic import AtomisticModel
-from ..models.evaluator import Configuration, Evaluator, why_no_potential
-from ..models.predict import outputs, predict
-from ..models.saved import load_for_generated, load_model, load_pretrained
+from ..models.committee import members_of
+from ..models.evaluator import open_model
+from ..models.inference import Inference, Outputs
+from ..models.predict import predict, twin_for_generated
+from ..models.quantities import Quantity, quantities_of, why_no_potential
+from ..models.saved import load_pretrained
 from .output import XYZ_SUFFIXES, open_output, report
-from .tables import cells_of, columns_of, write_predictions
+from .tables import column_names, spread_cells, value_cells, write_predictions
 
 
 def run(
-    name: str | None, head: str | None, device: str, inputs: Sequence[str], output: Path | None
+    names: list[str], head: str | None, device: str, inputs: Sequence[str], output: Path | None
 ) -> int:
-    """Return the number of failures."""
+    """Return the number of failures. Several ``names`` are a committee."""
     if output is None:
-        model, twin = _load(name, head, device)
+        model, twin = _load(names, head, device)
         return write_predictions(model, inputs, sys.stdout, twin)
-    with open_output(output, (".csv", *XYZ_SUFFIXES), [*inputs, name or ""]) as stream:
-        model, twin = _load(name, head, device)
+    with open_output(output, (".csv", *XYZ_SUFFIXES), [*inputs, *names]) as stream:
+        model, twin = _load(names, head, device)
         write = write_predictions if output.suffix.lower() == ".csv" else _write_frames
         return write(model, inputs, stream, twin)
 
 
-def _load(name: str | None, head: str | None, device: str) -> tuple[Any, Any]:
+def _load(names: list[str], head: str | None, device: str) -> tuple[Any, Any]:
     """The model, and its twin for generated geometries if it has one."""
-    target = usable_device(device)
-    if name is None and head is not None:
+    if names:
+        return (model := open_model(names, head, device)), twin_for_generated(names, model)
+    if head is not None:
         raise ValueError("--head chooses within the file that --model names")
-    if name is None:
-        model, twin = load_pretrained(), load_pretrained("qm9-U0-rdkit")
-    else:
-        model, twin = load_model(name, head), load_for_generated(name)
-    return model.to(target), twin and twin.to(target)
+    model, twin = (load_pretrained(name) for name in ("qm9-U0", "qm9-U0-rdkit"))
+    return open_model(model, device=device), open_model(twin, device=device)
 
 
 def _write_frames(model: Any, inputs: Sequence[str], stream: TextIO, twin: Any) -> int:
     from .frames import to_atoms, write_frame
 
-    if not isinstance(model, AtomisticModel):
+    if not isinstance(first := members_of(model)[0], AtomisticModel):
         raise ValueError(f"Extended XYZ is for models of atoms, not {type(model).__name__}")
-    evaluator = None if why_no_potential(model) else Evaluator(model)
-    columns, failures = columns_of(model), 0
-
-    def evaluate(net: Any, molecules: list[Data]) -> list[Any]:
-        """Each structure's outputs, and its results for a calculator."""
-        if evaluator is None:
-            return [(each, {}) for each in outputs(net, molecules)]
-        structures = list(map(Configuration.of_data, molecules))
-        found = evaluator(structures)
-        values = outputs(net, molecules) if columns[1:] else [each.energy for each in found]
-        return [(v, f.results(s)) for v, f, s in zip(values, found, structures, strict=True)]
-
-    for source, record, value, mean_error in predict(model, inputs, twin, evaluate):
-        keys, results = {"error": record.error, "note": "; ".join(record.notes)}, {}
-        if value is None:
+    quantities, failures = quantities_of(first), 0
+    inference = Inference(forces=why_no_potential(first) is None)
+    for source, record, found, mean_error in predict(model, inputs, twin, inference):
+        error = record.error if found is None else found.refusal
+        if error is not None:
             failures += 1
-            report(source, record, record.error or "")
+            report(source, record, error)
+        keys, atoms = {"error": error, "note": "; ".join(record.notes)}, to_atoms(record)
+        if found is None:
+            write_frame(stream, atoms, {}, keys)
         else:
-            cells, results = cells_of(columns, value[0], mean_error), value[1]
-            named = [(_key(column), cell) for column, cell in zip(columns, cells, strict=True)]
-            keys |= {key: _plain(cell) for key, cell in named[bool(results) :]}
-        write_frame(stream, to_atoms(record), results, keys)
+            keys |= _keys(quantities, found, mean_error)
+            write_frame(stream, atoms, found.results, keys, _columns(quantities, found))
     return failures
 
 
-def _key(column: dict[str, Any]) -> str:
+def _keys(quantities: list[Quantity], found: Outputs, mean_error: float | None) -> dict[str, Any]:
+    """The predictions for the whole structure, but for a potential's energy, which is a result."""
+    keys: dict[str, Any] = {}
+    for number in range(bool(found.results), len(quantities)):
+        if (quantity := quantities[number]).per_atom:
+            continue
+        names, value = (
+            [_key(name, quantity) for name in column_names(quantity)],
+            found.values[number],
+        )
+        keys |= zip(names, value_cells(quantity, value, mean_error), strict=True)
+        if found.spreads is not None:
+            cells = spread_cells(quantity, value, found.spreads[number])
+            keys |= zip(column_names(quantity, "_std"), cells, strict=True)
+    return {key: _plain(cell) for key, cell in keys.items()}
+
+
+def _columns(quantities: list[Quantity], found: Outputs) -> dict[str, np.ndarray]:
+    """The predictions for each atom."""
+    return {
+        quantity.result_name + ending: each if quantity.axes else each[:, 0]
+        for ending, arrays in (("", found.values), ("_std", found.spreads or ()))
+        for quantity, each in zip(quantities, arrays, strict=False)
+        if quantity.per_atom
+    }
+
+
+def _key(name: str, quantity: Quantity) -> str:
     """ASE would read a target such as ``dipole`` or ``stress`` as its own result of that name."""
     from ase.calculators.calculator import all_properties
 
-    name = column["target"]
-    is_energy = name == "energy" and column.get("unit") == "eV"
+    is_energy = name == "energy" and quantity.is_energy
     return f"predicted_{name}" if name in all_properties and not is_energy else name
 
 

@@ -19,25 +19,27 @@ from .output import XYZ_SUFFIXES, open_output, report
 
 
 def run(
-    name: str, inputs: Sequence[str], output: Path, loading: dict[str, Any], **settings: Any
+    names: list[str], inputs: Sequence[str], output: Path, loading: dict[str, Any], **settings: Any
 ) -> int:
     """Return how many structures did not converge.
 
     ``loading`` goes to ``open_potential``, and ``settings`` to the optimiser.
     """
-    with open_output(output, XYZ_SUFFIXES, [*inputs, name]) as stream:
-        model = open_potential(name, **loading)
+    with open_output(output, XYZ_SUFFIXES, [*inputs, *names]) as stream:
+        model = open_potential(names, **loading)
         records, ahead = itertools.tee(_records(model, inputs))
         structures = (to_atoms(_without_data(each) if each.error else each) for _, each in ahead)
         results, count, failures = relax_in_turn(model, structures, **settings), 0, 0
         progress = tqdm(results, "Relaxed", unit=" structures", leave=False, disable=None)
         for (source, record), result in zip(records, progress, strict=True):
             atoms = to_atoms(record) if record.error else result.atoms
+            if refusal := getattr(atoms.calc, "refusal", None):
+                report(source, record, f"written without an energy. {refusal}")
             keys = {
                 "converged": result.converged,
                 "steps": result.steps,
                 "error": (error := record.error or result.error),
-                "note": "; ".join(record.notes),
+                "note": "; ".join(filter(None, [*record.notes, refusal])),
             }
             write_frame(stream, atoms, getattr(atoms.calc, "results", {}), keys)
             count, failures = count + 1, failures + (error is not None)

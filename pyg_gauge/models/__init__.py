@@ -10,6 +10,7 @@ from .potentials.base import Potential
 from .potentials.mace import MACE
 from .potentials.nequip import NequIP
 from .saved import load_model, load_pretrained, save_model
+from .scoring import Report, evaluate
 
 __all__ = [
     "MACE",
@@ -22,6 +23,8 @@ __all__ = [
     "MoleculeNet",
     "NequIP",
     "Potential",
+    "Report",
+    "evaluate",
     "load_model",
     "load_pretrained",
     "save_model",

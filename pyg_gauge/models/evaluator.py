@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +14,13 @@ from torch_geometric.data import Data
 from ..geometry.neighbor_list import NeighborList, Positions
 from ..kernels import Replay, fixed_weights, usable_device
 from .atomistic import AtomisticModel, Exchange
+from .committee import Committee, members_of, open_models, pool_results, spread_keys
+from .conditions import conditions_of, state_of_atoms
+from .quantities import why_no_potential
+from .refusals import find_refusals, refusing_nothing
 from .saved import load_model
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
-_CHARGE_KEYS = "charge", "total_charge"
-_CHARGE_ROUNDING = 0.1  # partial charges rarely add up exactly
 OVERFLOW = "The model's energy or forces overflowed"
 
 
@@ -28,12 +31,37 @@ class Configuration(NamedTuple):
     positions: np.ndarray
     cell: np.ndarray
     pbc: np.ndarray
+    state: tuple[int, ...] = ()  # the values of the model's conditions
 
     @classmethod
-    def of_data(cls, data: Data) -> "Configuration":
-        if "cell" not in data:
-            return cls(data.z.numpy(), data.pos.numpy(), np.zeros((3, 3)), np.zeros(3, bool))
-        return cls(data.z.numpy(), data.pos.numpy(), data.cell[0].numpy(), data.pbc[0].numpy())
+    def of_atoms(cls, atoms: Any, model: Any) -> "Configuration":
+        state = state_of_atoms(model, atoms).values()
+        return cls(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, tuple(state))
+
+    @classmethod
+    def of_data(cls, data: Data, model: Any) -> "Configuration":
+        lattice = np.zeros((3, 3)), np.zeros(3, bool)
+        if "cell" in data:
+            lattice = data.cell[0].numpy(), data.pbc[0].numpy()
+        state = tuple(int(data[name]) for name in conditions_of(model))
+        return cls(data.z.numpy(), data.pos.numpy(), *lattice, state)
+
+
+def flatten(structures: Sequence[Configuration]) -> tuple[np.ndarray, Positions, np.ndarray]:
+    """All atomic numbers, all positions, and a row with the state of each structure."""
+    positions = Positions(
+        np.concatenate([each.positions for each in structures], dtype=float),
+        np.array([each.cell for each in structures], float),
+        np.array([each.pbc for each in structures], bool),
+        np.arange(len(structures)).repeat([len(each.numbers) for each in structures]),
+    )
+    z = np.concatenate([each.numbers for each in structures], dtype=np.int64)
+    return z, positions, np.array([each.state for each in structures], np.int64)
+
+
+def needs_energy(name: str) -> bool:
+    """Whether a calculator's property depends on the zero of energy."""
+    return name in ("energy", "energies", "free_energy", *spread_keys("energy", "energies"))
 
 
 class Evaluation(NamedTuple):
@@ -44,10 +72,15 @@ class Evaluation(NamedTuple):
     forces: np.ndarray  # [N, 3]
     strain_gradient: np.ndarray  # [3, 3], the stress times the volume
     shortest: float  # the least distance between two atoms, if it is below the cutoff
+    refusal: str | None = None  # why the energies are good only for differences
+    members: Sequence[Any] = ()  # the evaluations whose mean this is, for a committee
 
     def results(self, structure: Any) -> dict[str, Any]:
         """As an ASE calculator holds them. Stress needs a periodic axis and a volume."""
-        results = {"energy": self.energy, "energies": self.energies, "forces": self.forces}
+        if self.members:
+            return pool_results([each.results(structure) for each in self.members])
+        results = {} if self.refusal else {"energy": self.energy, "energies": self.energies}
+        results["forces"] = self.forces
         if structure.pbc.any() and (volume := abs(np.linalg.det(structure.cell[:]))):
             results["stress"] = self.strain_gradient.take([0, 4, 8, 5, 2, 1]) / volume
         return results
@@ -82,14 +115,17 @@ class EdgeGradients(torch.nn.Module):
         z: Tensor,
         edge_index: Tensor,
         vectors: Tensor,
+        conditions: Tensor | None = None,
+        batch: Tensor | None = None,
         exchange: Exchange | None = None,
         owned: int | None = None,
     ) -> tuple[Tensor, Tensor]:
         """With an ``exchange``, only the first ``owned`` atoms count."""
         with torch.enable_grad(), fixed_weights():
             vectors = vectors.detach().requires_grad_()
-            pairs = {} if self.pairs is None else {"pairs": self.pairs}
-            energies = self.model.atom_energies(z, edge_index, vectors, exchange, **pairs)
+            optional = {"pairs": self.pairs, "conditions": conditions, "batch": batch}
+            further = {name: each for name, each in optional.items() if each is not None}
+            energies = self.model.atom_energies(z, edge_index, vectors, exchange, **further)
             energies = energies if owned is None else energies[:owned]
             (gradients,) = torch.autograd.grad(energies.sum(), vectors)
         return energies.detach(), gradients
@@ -102,46 +138,51 @@ class Evaluator:
         model: Has ``atom_energies``.
         skin: Keep neighbours this far beyond the cutoff, if the same atoms will come again.
         replay: Run the model through :class:`~pyg_gauge.kernels.Replay`.
+
+    Attributes:
+        refusals: For each of the last structures, why its energy has no known zero, or ``None``.
     """
 
     def __init__(self, model: AtomisticModel, skin: float = 0.0, replay: bool = True) -> None:
         self.model, self.neighbors = model, NeighborList(model.cutoff, skin)
         self.gradients = EdgeGradients(model)
         self.step: Any = Replay(self.gradients) if replay else self.gradients
+        self.refusals: list[str | None] = []
         self._checked = b""
 
-    def __call__(self, structures: Sequence[Any]) -> list[Evaluation]:
-        """Each is a :class:`Configuration` or an ``Atoms``. One that fails raises for all."""
-        counts = [len(each.numbers) for each in structures]
-        z = np.concatenate([each.numbers for each in structures], dtype=np.int64)
-        now = Positions(
-            np.concatenate([each.positions for each in structures], dtype=float),
-            np.array([each.cell[:] for each in structures], float),
-            np.array([each.pbc for each in structures], bool),
-            np.arange(len(counts)).repeat(counts),
-        )
-        energies, forces, strain_gradients, shortest = self.on_arrays(z, now)
+    def __call__(self, structures: Sequence[Configuration]) -> list[Evaluation]:
+        """One that fails raises for all."""
+        energies, forces, strain_gradients, shortest = self.on_arrays(*flatten(structures))
         evaluations, end = [], 0
-        for number, count in enumerate(counts):
-            atoms, end = slice(end, end + count), end + count
+        for number, structure in enumerate(structures):
+            atoms = slice(end, end := end + len(structure.numbers))
             own = energies[atoms], forces[atoms], strain_gradients[number], shortest[number]
-            evaluations.append(Evaluation(float(energies[atoms].sum()), *own))
+            evaluations.append(Evaluation(float(own[0].sum()), *own, self.refusals[number]))
         return evaluations
 
-    def on_arrays(self, z: np.ndarray, now: Positions) -> tuple[np.ndarray, ...]:
-        """The fields of :class:`Evaluation` after the first, for all structures together."""
+    def on_arrays(
+        self, z: np.ndarray, now: Positions, states: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """The arrays of :class:`Evaluation` and its ``shortest``, for all structures together."""
         if not len(z):
             raise ValueError("Expected one or more atoms")
         weight = next(self.model.parameters())
-        if (atoms := z.tobytes() + now.graph.tobytes()) != self._checked:
-            self.model.check_structure(Data(z=torch.from_numpy(z), pos=torch.from_numpy(now.pos)))
+        on_device = partial(torch.as_tensor, device=weight.device)
+        if (atoms := z.tobytes() + now.graph.tobytes() + states.tobytes()) != self._checked:
+            columns = dict(zip(self.model.conditions, torch.from_numpy(states).T, strict=True))
+            pos = torch.from_numpy(now.pos)
+            self.model.check_structure(Data(z=torch.from_numpy(z), pos=pos, **columns))
+            self.refusals = [
+                each.get(0) for each in find_refusals(self.model, z, now.graph, states)
+            ]
             with torch.inference_mode(False):
-                on_device = (torch.as_tensor(a, device=weight.device) for a in (z, now.graph))
-                self.gradients.expect_atoms(*on_device)
+                self.gradients.expect_atoms(on_device(z), on_device(now.graph))
             self._checked = atoms
         pairs = self.neighbors(now, torch.promote_types(weight.dtype, torch.float32))
         with torch.inference_mode(False), torch.no_grad():
-            inputs = (torch.as_tensor(each, device=weight.device) for each in (z, *pairs[:2]))
+            inputs: list[Any] = [on_device(each) for each in (z, *pairs[:2])]
+            if states.size:
+                inputs += on_device(states[now.graph]), on_device(now.graph)
             energies, gradients = (each.numpy(force=True) for each in self.step(*inputs))
         of_pos, of_strain = pairs.pull_back(gradients, now.graph)
         if not np.isfinite(energies.sum() + of_pos.sum()):
@@ -149,19 +190,52 @@ class Evaluator:
         return energies, -of_pos, of_strain, pairs.shortest
 
 
-def open_potential(
+class CommitteeEvaluator:
+    """The mean of what an :class:`Evaluator` gives for each member."""
+
+    def __init__(self, committee: Committee, skin: float = 0.0) -> None:
+        self.evaluators = [Evaluator(member, skin) for member in members_of(committee)]
+
+    @property
+    def refusals(self) -> list[str | None]:
+        of_structures = zip(*(each.refusals for each in self.evaluators), strict=True)
+        return [next(filter(None, each), None) for each in of_structures]
+
+    def __call__(self, structures: Sequence[Configuration]) -> list[Evaluation]:
+        of_structures = zip(*[each(structures) for each in self.evaluators], strict=True)
+        return [
+            Evaluation._make([*_mean([each[:-2] for each in members]), refusal, members])
+            for members, refusal in zip(of_structures, self.refusals, strict=True)
+        ]
+
+    def on_arrays(
+        self, z: np.ndarray, now: Positions, states: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        return _mean([each.on_arrays(z, now, states) for each in self.evaluators])
+
+
+def _mean(of_members: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+    """Of each field but the last, which is the shortest distance that any member has seen."""
+    *fields, shortest = zip(*of_members, strict=True)
+    return *(np.mean(each, axis=0) for each in fields), np.min(shortest, axis=0)
+
+
+def evaluator_for(model: Any, skin: float = 0.0) -> Evaluator | CommitteeEvaluator:
+    return (CommitteeEvaluator if isinstance(model, Committee) else Evaluator)(model, skin)
+
+
+def open_model(
     model: Any,
     head: str | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
+    relative_energies: bool = False,
 ) -> Any:
-    """A model or its path, checked and set to evaluate. Another ``dtype`` makes a copy."""
-    if isinstance(model, str | Path):
-        model = load_model(model, head)
-    elif head is not None:
-        raise ValueError("'head' chooses within a file. Give the file's path as the model.")
-    if (objection := why_no_potential(model)) is not None:
-        raise ValueError(objection)
+    """A model, its path, or a list of those for a committee, set to evaluate.
+
+    Another ``dtype`` makes a copy. So does ``relative_energies``, which refuses no composition.
+    """
+    model = open_models(model, partial(_load, head=head, relative_energies=relative_energies))
     if dtype is not None:
         if (wanted := _DTYPES.get(str(dtype).removeprefix("torch."))) is None:
             raise ValueError(f"'dtype' must be float32 or float64, got {dtype}")
@@ -170,32 +244,17 @@ def open_potential(
     return model.eval() if device is None else model.eval().to(usable_device(device))
 
 
-def why_no_potential(model: Any) -> str | None:
-    """Why the gradients of the model's output are no forces, if they are not."""
-    info = getattr(model, "info", {})
-    if type(model).__module__.startswith("pyg_gauge") and not isinstance(model, AtomisticModel):
-        return f"{type(model).__name__} is no model of atoms"
-    if getattr(model, "readouts", ["sum"])[:1] != ["sum"] or (
-        "target" in info and info.get("unit") != "eV"
-    ):
-        return f"This model gives {info.get('target') or model.readout}, not an energy"
-    if "target" in info and not info.get("forces"):
-        return (
-            "This model did not learn from forces, so its own would be wrong. Train it with "
-            "forces, or get its energies from 'pyg-gauge predict'."
-        )
-    return None
+def _load(model: Any, head: str | None, relative_energies: bool) -> Any:
+    if isinstance(model, str | Path):
+        model = load_model(model, head)
+    elif head is not None:
+        raise ValueError("'head' chooses within a file. Give the file's path as the model.")
+    return refusing_nothing(model) if relative_energies else model
 
 
-def check_charge(atoms: Any, model: Any) -> None:
-    """Refuse ASE's ``Atoms`` if they state a total charge other than that of the training data."""
-    learned = getattr(model, "info", {}).get("charge", 0)
-    stated = [value for key, value in atoms.info.items() if str(key).lower() in _CHARGE_KEYS]
-    if (partial_charges := atoms.arrays.get("initial_charges")) is not None:
-        stated.append(partial_charges.sum() or learned)  # zeros are ASE's default
-    for charge in (float(np.sum(np.asarray(each, float))) for each in stated):
-        if abs(charge - learned) > _CHARGE_ROUNDING:
-            raise ValueError(
-                f"The atoms have a total charge of {charge:+g}. The model cannot see a charge, and "
-                f"takes every structure to have {learned:g}."
-            )
+def open_potential(model: Any, *loading: Any, **named: Any) -> Any:
+    """As :func:`open_model`, for a model whose gradients are forces."""
+    model = open_model(model, *loading, **named)
+    if (objection := why_no_potential(members_of(model)[0])) is not None:
+        raise ValueError(objection)
+    return model

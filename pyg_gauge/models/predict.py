@@ -1,13 +1,16 @@
 """Predictions for users' molecules."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
-import torch
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Data
 
 from ..datasets import Record, read_molecules
 from ..readers.conformers import GENERATED, HYDROGENS_ADDED
+from .conditions import told_to
+from .inference import each_or_its_error, outputs
+from .saved import load_for_generated
 
 _Evaluate = Callable[[Any, list[Data]], list[Any]]
 _ATOMS_IN_A_BATCH = 2000
@@ -25,18 +28,6 @@ class Prediction(NamedTuple):
     mean_error: float | None = None  # as measured on input of its kind
 
 
-@torch.no_grad()
-def outputs(model: Any, molecules: list[Data]) -> list[Any]:
-    """The model's output for each molecule, from one batch."""
-    if len({"cell" in data for data in molecules}) > 1:
-        raise ValueError("Periodic and open structures cannot share a batch")
-    graphs = Batch.from_data_list(molecules) if len(molecules) > 1 else molecules[0]
-    values = model(model.prepare(graphs).to(next(model.parameters()).device))
-    if not values.isfinite().all():
-        raise ValueError("The model's output overflowed: this is nothing like its training data")
-    return values.tolist()
-
-
 def predict(
     model: Any, sources: Iterable[str], for_generated: Any = None, evaluate: _Evaluate = outputs
 ) -> Iterator[Prediction]:
@@ -47,15 +38,30 @@ def predict(
     gives a model's values for a list of molecules.
     """
     for source in sources:
-        records = records_of(model, source)
-        while chunk := list(_next_batch(records)):
-            groups: dict[Any, list[Record]] = {model: [], for_generated or model: []}
-            for record in chunk:
-                is_built = for_generated is not None and _geometry(record) != "given"
-                groups[for_generated if is_built else model].append(record)
-            parts = (_predict_chunk(net, source, part, evaluate) for net, part in groups.items())
-            found = [prediction for part in parts for prediction in part]
-            yield from sorted(found, key=lambda prediction: prediction.record.position)
+        yield from predict_records(
+            model, source, records_of(model, source), for_generated, evaluate
+        )
+
+
+def predict_records(
+    model: Any, source: str, records: Iterator[Record], for_generated: Any, evaluate: _Evaluate
+) -> Iterator[Prediction]:
+    """As :func:`predict`, for the records of one source."""
+    while chunk := list(_next_batch(records)):
+        groups: dict[Any, list[Record]] = {model: [], for_generated or model: []}
+        for record in chunk:
+            is_built = for_generated is not None and _geometry(record) != "given"
+            groups[for_generated if is_built else model].append(record)
+        parts = (_predict_chunk(net, source, part, evaluate) for net, part in groups.items())
+        found = [prediction for part in parts for prediction in part]
+        yield from sorted(found, key=lambda prediction: prediction.record.position)
+
+
+def twin_for_generated(given: Any, model: Any) -> Any:
+    """The twin of ``model`` for generated geometries, if it was ``given`` by a shipped name."""
+    name, *others = given if isinstance(given, list | tuple) else [given]
+    twin = load_for_generated(name) if isinstance(name, str) and not others else None
+    return twin and twin.to(next(model.parameters()))
 
 
 def _geometry(record: Record) -> str:
@@ -72,7 +78,7 @@ def records_of(model: Any, source: str) -> Iterator[Record]:
     try:
         for record in read_molecules(source, strict):
             position = record.position
-            yield record
+            yield told_to(model, record)
     except (OSError, ValueError) as error:
         yield Record(position + 1, "", error=str(error))
 
@@ -86,21 +92,21 @@ def _next_batch(records: Iterator[Record]) -> Iterator[Record]:
 
 def _predict_chunk(
     model: Any, source: str, records: list[Record], evaluate: _Evaluate
-) -> list[Prediction]:
-    """All at once if the model takes them so, and otherwise each alone."""
-    molecules = [record.data for record in records if record.data is not None]
-    try:
-        values = iter(evaluate(model, molecules) if molecules else ())
-    except (ValueError, OverflowError) as error:
-        if len(records) == 1:
-            return [Prediction(source, records[0]._replace(error=str(error)), None)]
-        return [_predict_chunk(model, source, [record], evaluate)[0] for record in records]
-    return [
-        Prediction(source, record, None)
-        if record.data is None
-        else _annotated(model, source, record, next(values))
-        for record in records
-    ]
+) -> Iterator[Prediction]:
+    molecules: list[Any] = [record.data for record in records if record.error is None]
+    values = iter(each_or_its_error(partial(evaluate, model), molecules))
+    for record in records:
+        if record.error is not None:
+            yield Prediction(source, record, None)
+        elif isinstance(value := next(values), Exception):
+            yield Prediction(source, record._replace(error=str(value)), None)
+        else:
+            yield _annotated(model, source, record, value)
+
+
+def describe_failure(source: str, record: Record, problem: str | None) -> str:
+    name = f" ({record.name})" if record.name not in ("", source) else ""
+    return f"{source}, record {record.position}{name}: {problem}"
 
 
 def _annotated(model: Any, source: str, record: Record, value: Any) -> Prediction:

@@ -6,5 +6,6 @@ require("matplotlib")
 
 from .fields import plot_charts, plot_globe, plot_mesh  # noqa: E402
 from .learning_curve import plot_learning_curve  # noqa: E402
+from .parity import plot_parity  # noqa: E402
 
-__all__ = ["plot_charts", "plot_globe", "plot_learning_curve", "plot_mesh"]
+__all__ = ["plot_charts", "plot_globe", "plot_learning_curve", "plot_mesh", "plot_parity"]

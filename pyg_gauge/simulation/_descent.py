@@ -47,7 +47,7 @@ class Coordinates:
     def structure(self, x: np.ndarray) -> Configuration:
         (positions, strain), start = self._split(x), self.start
         cell = start.cell + self._periodic @ strain
-        return Configuration(start.numbers, positions + positions @ strain, cell, start.pbc)
+        return start._replace(positions=positions + positions @ strain, cell=cell)
 
     def gradient(self, x: np.ndarray, found: Evaluation) -> np.ndarray:
         deformation = np.eye(3) + self._split(x)[1]

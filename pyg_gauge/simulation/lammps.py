@@ -11,7 +11,9 @@ import torch
 
 from ..elements import symbol
 from ..kernels import Replay
+from ..models.committee import Committee
 from ..models.evaluator import OVERFLOW, EdgeGradients, open_potential
+from ..models.refusals import RELATIVE_ENERGIES, find_refusals
 from ._halo import Halo
 
 
@@ -21,6 +23,7 @@ def attach_to_lammps(
     head: str | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
+    relative_energies: bool = False,
 ) -> None:
     """Make ``pair_style mliap unified EXISTS 0`` mean this potential. Call it on every rank.
 
@@ -30,18 +33,22 @@ def attach_to_lammps(
         head: As for :class:`~pyg_gauge.models.Calculator`.
         device: The same.
         dtype: The same.
+        relative_energies: The same, but LAMMPS always asks for the energy. So without this, such a
+            composition is refused altogether.
     """
+    model = _open(model, head, device, dtype, relative_energies)
     if not (lmp.has_package("ML-IAP") and lmp.has_package("PYTHON")):
         raise ValueError("This LAMMPS was built without the packages ML-IAP and PYTHON")
     from lammps import mliap
 
-    pair_style = _PairStyle(lmp, open_potential(model, head, device, dtype))
+    pair_style = _PairStyle(lmp, model)
     mliap.activate_mliappy(lmp)
     mliap.load_unified(pair_style)
 
 
 def run_script(script: Path, switches: Sequence[str], model: Any, **loading: Any) -> None:
     """As ``lmp -in script`` does, with the potential attached."""
+    model = _open(model, **loading)
     if importlib.util.find_spec("lammps") is None:
         raise ModuleNotFoundError(
             "This feature needs LAMMPS's Python module, such as conda-forge's package 'lammps'."
@@ -49,7 +56,6 @@ def run_script(script: Path, switches: Sequence[str], model: Any, **loading: Any
     from lammps import MPIAbortException, lammps
 
     script.open().close()  # whose error says more than LAMMPS's
-    model = open_potential(model, **loading)
     lmp = lammps(cmdargs=list(switches))
     attach_to_lammps(lmp, model)
     try:
@@ -60,6 +66,17 @@ def run_script(script: Path, switches: Sequence[str], model: Any, **loading: Any
         raise ValueError(f"LAMMPS stopped: {error}") from error
     lmp.close()
     lmp.lib.lammps_mpi_finalize()  # lmp.finalize() would end this Python too
+
+
+def _open(model: Any, *loading: Any, **named: Any) -> Any:
+    if isinstance(model := open_potential(model, *loading, **named), Committee):
+        raise ValueError("LAMMPS takes one model, not a committee")
+    if model.conditions:
+        raise ValueError(
+            f"This model needs the {' and the '.join(model.conditions)} of the whole structure, "
+            "which LAMMPS does not have. Use ASE, or train on one state alone."
+        )
+    return model
 
 
 def _abort(comm: Any) -> None:
@@ -81,6 +98,7 @@ class _PairStyle:
         if is_parallel and self.comm is None:
             raise ModuleNotFoundError("LAMMPS on several ranks needs mpi4py")
         self.gradients = EdgeGradients(model)
+        self._checked: np.ndarray = np.zeros(0)
         # A replay could not call MPI.
         self.step = Replay(self.gradients) if self.comm is None else self.gradients
 
@@ -109,6 +127,18 @@ class _PairStyle:
         if data.natomneigh != data.nlistatoms:
             raise ValueError("Ghost atoms need no neighbours. End the pair style in 'EXISTS 0'.")
 
+    def _check_composition(self, kinds: np.ndarray) -> None:
+        """``kinds`` are those of this rank's atoms. Every rank must make the call."""
+        counts = np.bincount(kinds, minlength=len(self.element_types))
+        counts = counts if self.comm is None else self.comm.allreduce(counts)
+        if np.array_equal(counts, self._checked):
+            return
+        z = np.repeat(self.model.elements, counts)
+        if refusal := find_refusals(self.model, z, 0 * z, np.zeros((1, 0)))[0].get(0):
+            option = "--relative-energies, or relative_energies=True"
+            raise ValueError(f"{refusal} {RELATIVE_ENERGIES.format(option)}")
+        self._checked = counts
+
     def _evaluate(self, data: Any) -> tuple[np.ndarray, np.ndarray]:
         """The energies of this rank's atoms, and the gradient for each of its pairs."""
         nothing = np.zeros(0, np.int64)  # LAMMPS cannot hand over an empty array
@@ -120,6 +150,7 @@ class _PairStyle:
             ids, kinds = self.lmp.numpy.extract_atom("id", nelem=data.ntotal), data.elems
             if not ids.all():
                 raise ValueError("The potential needs the atoms' ids. Use 'atom_modify id yes'.")
+        self._check_composition(kinds[atoms])
 
         # All images of an atom share one node. This rank's atoms come first.
         distinct, first, of_row = np.unique(ids, return_index=True, return_inverse=True)
@@ -135,7 +166,7 @@ class _PairStyle:
         inputs: list[Any] = [torch.as_tensor(a, device=device) for a in (z, edge_index, vectors)]
         self.gradients.expect_atoms(inputs[0])
         if self.comm is not None:
-            inputs += Halo(self.comm, ids[atoms], distinct[is_foreign]), len(atoms)
+            inputs += None, None, Halo(self.comm, ids[atoms], distinct[is_foreign]), len(atoms)
         with torch.no_grad():
             energies, gradients = (each.numpy(force=True) for each in self.step(*inputs))
         if not np.isfinite(energies.sum() + gradients.sum()):

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 import torch
 
 from .._extras import require
-from ..models.evaluator import Configuration, Evaluation, Evaluator, check_charge, open_potential
+from ..models.evaluator import (
+    Configuration,
+    Evaluation,
+    evaluator_for,
+    open_potential,
+)
+from ..models.inference import each_or_its_error
 from ..readers.constraints import move_mask
 from ._descent import Coordinates, descend
 
@@ -19,7 +25,8 @@ class Relaxed(NamedTuple):
 
     Attributes:
         atoms: A copy of the structure, with its energy, forces and stress in a calculator. If the
-            model could not take the structure, it is unchanged and has no calculator.
+            model could not take the structure, it is unchanged and has no calculator. The
+            calculator refuses the energy of a composition that the model cannot place.
         steps: How many steps were tried.
         error: Why it did not converge, or ``None``.
     """
@@ -53,6 +60,8 @@ def relax(
 
     Args:
         model: A potential of this package, or what :func:`~pyg_gauge.models.load_model` opens.
+            A list of them is a committee, whose mean is relaxed. Each result's calculator then
+            holds the spread as :class:`~pyg_gauge.models.Calculator` does.
         structures: They are left as they are.
         fmax: The largest force that may be left, in eV/Å. As in ASE's cell filters, it also bounds
             the stress times the volume of one atom, in eV.
@@ -75,7 +84,7 @@ def relax_in_turn(
     require("ase")
     if not 0 < fmax < math.inf or steps < 0:
         raise ValueError(f"'fmax' and 'steps' must be positive, got {fmax} and {steps}")
-    evaluator, waiting = Evaluator(model), enumerate(structures)
+    evaluator, waiting = evaluator_for(model), enumerate(structures)
     running: dict[int, tuple[_Job, Configuration]] = {}
     finished: dict[int, Relaxed] = {}
     due = 0
@@ -98,35 +107,24 @@ def relax_in_turn(
             due += 1
         if not running:
             return
-        answers = _evaluate(evaluator, [structure for _, structure in running.values()])
+        answers = each_or_its_error(evaluator, [structure for _, structure in running.values()])
         for (number, (job, _)), answer in zip(list(running.items()), answers, strict=True):
             advance(number, job, answer)
 
 
-def _evaluate(evaluator: Evaluator, batch: list[Configuration]) -> list[Any]:
-    """Each structure's evaluation or its error. Halving the batch finds those that fail."""
-    try:
-        return evaluator(batch)
-    except (ValueError, OverflowError) as error:
-        if not (half := len(batch) // 2):
-            return [error]
-    return _evaluate(evaluator, batch[:half]) + _evaluate(evaluator, batch[half:])
-
-
 def _relax_one(model: Any, atoms: Any, fmax: float, steps: int, fixed_cell: bool) -> _Job:
-    from ase.calculators.singlepoint import SinglePointCalculator
+    from ._stored_results import StoredResults  # ASE is an extra
 
     atoms = atoms.copy()
     try:
         if not len(atoms):
             raise ValueError("Expected one or more atoms")
-        check_charge(atoms, model)
-        start = Configuration(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
+        start = Configuration.of_atoms(atoms, model)
         movable = move_mask(atoms)
         space = Coordinates(start, movable, not fixed_cell and bool(movable.all()))
         end = yield from descend(space, fmax, steps)
     except (ValueError, OverflowError) as error:
         return Relaxed(atoms, error=str(error))
     atoms.cell, atoms.positions = end.structure.cell, end.structure.positions
-    atoms.calc = SinglePointCalculator(atoms, **end.evaluation.results(atoms))
+    atoms.calc = StoredResults(atoms, end.evaluation)
     return Relaxed(atoms, end.steps, end.problem)

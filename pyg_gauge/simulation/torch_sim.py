@@ -13,21 +13,26 @@ require("torch_sim", extra="torch-sim")
 from torch_sim.models.interface import ModelInterface  # noqa: E402
 
 from ..geometry.neighbor_list import Positions  # noqa: E402
-from ..models.evaluator import Evaluator, open_potential  # noqa: E402
+from ..models.evaluator import evaluator_for, open_potential  # noqa: E402
+from ..models.refusals import RELATIVE_ENERGIES  # noqa: E402
 
 
 class TorchSimModel(ModelInterface):
     """Energies, forces and stress for torch-sim's integrators and optimisers.
 
     States and results are in float64, whatever the model computes in, since float32 would round
-    total energies.
+    total energies. A model with ``conditions`` reads the state's ``charge`` and ``spin``, which is
+    the multiplicity.
 
     Args:
         model: A potential of this package, or what :func:`~pyg_gauge.models.load_model` opens.
+            A list of them gives their mean.
         head: As for :class:`~pyg_gauge.models.Calculator`.
         device: The same.
         dtype: The same.
         skin: The same.
+        relative_energies: The same, but torch-sim always asks for the energy. So without this,
+            such a composition is refused altogether.
     """
 
     def __init__(
@@ -37,10 +42,11 @@ class TorchSimModel(ModelInterface):
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
         skin: float = 0.5,
+        relative_energies: bool = False,
     ) -> None:
         super().__init__()
-        self.model = open_potential(model, head, device, dtype)
-        self._evaluator = Evaluator(self.model, skin)
+        self.model = open_potential(model, head, device, dtype, relative_energies)
+        self._evaluator = evaluator_for(self.model, skin)
         self._device, self._dtype = next(self.model.parameters()).device, torch.float64
         self._compute_forces = self._compute_stress = True
 
@@ -49,7 +55,10 @@ class TorchSimModel(ModelInterface):
         pbc = np.broadcast_to(_array(state.pbc, bool), (len(cell), 3)).copy()
         now = Positions(_array(state.positions, float), cell, pbc, graph)
         z = _array(state.atomic_numbers, np.int64)
-        energies, forces, strain_gradients, _shortest = self._evaluator.on_arrays(z, now)
+        states = self._states(state, len(cell))
+        energies, forces, strain_gradients, _shortest = self._evaluator.on_arrays(z, now, states)
+        if refusal := next(filter(None, self._evaluator.refusals), None):
+            raise ValueError(f"{refusal} {RELATIVE_ENERGIES.format('relative_energies=True')}")
         volumes = abs(np.linalg.det(cell))
         volumes[(volumes == 0) | ~pbc.any(axis=1)] = np.inf
         results = {
@@ -58,6 +67,14 @@ class TorchSimModel(ModelInterface):
             "stress": strain_gradients / volumes[:, None, None],
         }
         return {key: torch.as_tensor(each, device=self._device) for key, each in results.items()}
+
+    def _states(self, state: Any, systems: int) -> np.ndarray:
+        columns = []
+        for name in self.model.conditions:
+            if (values := getattr(state, name, None)) is None:
+                raise ValueError(f"This model needs the '{name}' of each system")
+            columns.append(_array(values, float))  # the model refuses what is not whole
+        return np.reshape(columns, (len(columns), systems)).T.copy()
 
 
 def _array(values: Any, dtype: Any) -> np.ndarray:

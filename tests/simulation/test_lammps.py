@@ -47,7 +47,7 @@ def structures():
     return found
 
 
-def run_lammps(folder, ranks, script):
+def run_lammps(folder, ranks, script, *options):
     (folder / "in.test").write_text(script)
     environment = os.environ | {
         "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
@@ -55,10 +55,10 @@ def run_lammps(folder, ranks, script):
         "OMP_NUM_THREADS": "1",
     }
     launcher = "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np"
-    command = "python", "-m", "pyg_gauge.cli", "lammps", "--model=run", "in.test", "-log", "none"
+    command = "python", "-m", "pyg_gauge.cli", "lammps", "--model=run", *options, "in.test"
     return subprocess.run(
-        [*launcher, str(ranks), *command], cwd=folder, env=environment, capture_output=True,
-        text=True, timeout=900,
+        [*launcher, str(ranks), *command, "-log", "none"], cwd=folder, env=environment,
+        capture_output=True, text=True, timeout=900,
     )  # fmt: skip
 
 
@@ -95,3 +95,14 @@ def test_other_units_stop_all_ranks(model, tmp_path):
     finished = run_lammps(tmp_path, 2, script)
     assert finished.returncode != 0
     assert "Use 'units metal'" in finished.stderr
+
+
+def test_a_composition_is_judged_over_all_ranks(model, tmp_path):
+    only_sic = {"output": 0, "target": "energy", "basis": [{"Si": 1, "C": 1}], "lone": []}
+    save_model(model, tmp_path / "run", {"compositions": [only_sic]})
+    Atoms("SiC", [[2, 2, 2], [20, 2, 2]], cell=[30, 12, 12]).write(
+        tmp_path / "apart.data", "lammps-data", specorder=["Si", "C"], masses=True
+    )
+    script = "".join(CASE.format(name=name, pressures="") for name in ("apart", "cluster"))
+    assert "cannot place the energy of CSi2" in run_lammps(tmp_path, 2, script).stderr
+    assert run_lammps(tmp_path, 2, script, "--relative-energies").returncode == 0
