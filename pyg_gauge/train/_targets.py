@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..datasets import AtomsDataset
 from ..models._readouts import READOUTS
 from ._objective import Target
-from ._pooling import choose_pooling
+from ._pooling import compare_poolings
 from ._portions import Portions
 
 _ALIASES = {"extensive": "sum", "intensive": "mean"}
@@ -44,7 +44,13 @@ def _default_readout(portions: Portions, key: str) -> str:
         return "sum"
     if key in labels.classes:
         return "attention"
-    return choose_pooling(portions, labels.columns.index(key))
+    if (errors := compare_poolings(portions.whole, labels.columns.index(key))) is None:
+        return "sum"
+    portions.remarks.append(
+        f"'{key}' is read out as a {errors.best}: a quick model validates with an error of "
+        f"{errors.sum:.3g} as a sum, and of {errors.mean:.3g} as a mean. --readout overrides this."
+    )
+    return errors.best
 
 
 def lay_out(train: AtomsDataset, readouts: list[str]) -> tuple[list[Target], list[str]]:

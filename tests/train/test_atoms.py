@@ -93,6 +93,18 @@ def test_the_readout_follows_the_label():
     assert atoms_task(dataset, readout="intensive", **SMALL).model.readouts == ["mean", "mean"]
 
 
+def test_a_sum_over_bonds_is_found_where_composition_says_nothing():
+    generator, frames = np.random.default_rng(0), []
+    for count in generator.integers(3, 25, 200):
+        bonds = generator.choice([1.2, 1.5], count)
+        atoms = ase.Atoms([6] * (count + 1), np.outer(np.cumsum([0, *bonds]), [1, 0, 0]))
+        atoms.info = {"total": (bonds - 1.35).sum(), "typical": (bonds - 1.35).mean()}
+        frames.append(atoms)
+    task = atoms_task(AtomsDataset(frames, targets=["total", "typical"]), **SMALL)
+    assert task.model.readouts == ["sum", "mean"]
+    assert any("'total' is read out as a sum" in remark for remark in task.remarks)
+
+
 @pytest.mark.parametrize("rank", [1, 2])
 def test_vectors_and_tensors_are_learned(tmp_path, rank):
     def label(atoms):
