@@ -6,6 +6,7 @@ from .force_field import Energetics, ForceField
 from .icosahedral import IcoClassifier, IcoUNet
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
+from .own import OwnPotential
 from .potentials.base import Potential
 from .potentials.mace import MACE
 from .potentials.nequip import NequIP
@@ -22,6 +23,7 @@ __all__ = [
     "MeshUNet",
     "MoleculeNet",
     "NequIP",
+    "OwnPotential",
     "Potential",
     "Report",
     "evaluate",

@@ -151,6 +151,13 @@ class AtomisticModel(torch.nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} gives no energies of atoms")
 
+    @property
+    def sums_atom_energies(self) -> bool:
+        """Whether :meth:`atom_energies` says it all. A user's ``forward`` may add other terms."""
+        origin = self.forward.__module__  # torch's, if there is only atom_energies
+        is_defined = type(self).atom_energies is not AtomisticModel.atom_energies
+        return is_defined and origin.startswith(("pyg_gauge.", "torch."))
+
     def element_pairs(self, z: Tensor, batch: Tensor | None = None) -> Tensor | None:
         """The kinds of pair in these structures, if the model has radial tables for each kind.
 

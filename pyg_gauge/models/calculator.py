@@ -89,7 +89,7 @@ class Calculator(calculator.Calculator):
             spreads = spread_keys(*(name for name in shared if name != "free_energy"))
             self.implemented_properties = [*shared, *spreads]
             return
-        if _sums_atom_energies(self.model) and transform is None:
+        if getattr(self.model, "sums_atom_energies", False) and transform is None:
             self._evaluator = Evaluator(self.model, skin, replay)
             self.implemented_properties = [*self.implemented_properties, "energies"]
         of_atoms = (each for each in quantities_of(self.model) if each.per_atom)
@@ -193,9 +193,3 @@ class Calculator(calculator.Calculator):
 
 def _array(atoms: Any, name: str) -> np.ndarray:
     return atoms.cell.array if name == "cell" else getattr(atoms, name)
-
-
-def _sums_atom_energies(model: Any) -> bool:
-    """A user's subclass may add terms of its own in ``forward``."""
-    origin = model.forward.__module__  # torch's, if it has only atom_energies
-    return isinstance(model, AtomisticModel) and origin.startswith(("pyg_gauge.", "torch."))

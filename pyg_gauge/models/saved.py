@@ -11,6 +11,7 @@ from .._files import write_atomically
 from .icosahedral import IcoClassifier, IcoUNet
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
+from .own import OwnPotential
 from .potentials.files import read_potential
 from .potentials.mace import MACE
 from .potentials.nequip import NequIP
@@ -37,6 +38,10 @@ def _is_shipped(name: str | Path) -> bool:
     return not Path(name).exists() and str(name) in _shipped()
 
 
+def can_be_saved(model: Any) -> bool:
+    return type(model) in (*ARCHITECTURES.values(), OwnPotential)
+
+
 def save_model(model: Any, folder: str | Path, info: dict[str, Any] | None = None) -> None:
     """Write ``model`` to ``folder``. A kill leaves the old model or the new one, never a mix.
 
@@ -48,10 +53,11 @@ def save_model(model: Any, folder: str | Path, info: dict[str, Any] | None = Non
     import safetensors.torch
 
     folder, name = Path(folder), type(model).__name__
-    if ARCHITECTURES.get(name) is not type(model):
+    if not can_be_saved(model):
         raise TypeError(f"Only {', '.join(ARCHITECTURES)} can be saved this way, not {name}")
     state = {key: value.detach().cpu().contiguous() for key, value in model.state_dict().items()}
-    content = safetensors.torch.save(state)
+    # The copies are for tied weights, which safetensors refuses.
+    content = safetensors.torch.save({key: value.clone() for key, value in state.items()})
     description = {
         "format_version": FORMAT_VERSION,
         "architecture": name,
@@ -68,13 +74,17 @@ def save_model(model: Any, folder: str | Path, info: dict[str, Any] | None = Non
             path.unlink()
 
 
-def load_model(folder: str | Path, head: str | None = None) -> Any:
+def load_model(
+    folder: str | Path, head: str | None = None, module: torch.nn.Module | None = None
+) -> Any:
     """Read a model, on the CPU and in evaluation mode. No code from its files is run.
 
     Args:
         folder: One that :func:`save_model` wrote, a file of SevenNet, Nequix, NequIP or MACE, or
             the name of a model that ships inside the package.
         head: The head or fidelity, for such a file that has several.
+        module: For a run that trained a module of your own, a new instance of it. It gets the
+            weights, and is returned inside an :class:`OwnPotential`.
     """
     import safetensors.torch
 
@@ -93,9 +103,11 @@ def load_model(folder: str | Path, head: str | None = None) -> Any:
                 f"{path} has format version {version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade pyg-gauge."
             )
-        model = ARCHITECTURES[description["architecture"]](**description["config"])
+        model = _build(description, module, folder)
         model.to(_DTYPES[description["dtype"]])
         weights, model.info = path.with_name(description["weights"]), description["info"]
+    except _WrongModule:
+        raise
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} does not describe a model: {error!r}") from error
     if head is not None and head != model.info.get("head"):
@@ -108,6 +120,24 @@ def load_model(folder: str | Path, head: str | None = None) -> Any:
     except (safetensors.SafetensorError, RuntimeError) as error:
         raise ValueError(f"{weights} does not hold this model's weights: {error}") from error
     return model.eval()
+
+
+class _WrongModule(ValueError):
+    """A ``module`` is missing, or is given where none belongs."""
+
+
+def _build(description: dict[str, Any], module: torch.nn.Module | None, folder: str | Path) -> Any:
+    name, config = description["architecture"], description["config"]
+    if name != OwnPotential.__name__:
+        if module is not None:
+            raise _WrongModule(f"{folder} holds a {name}, and no weights for a module of your own")
+        return ARCHITECTURES[name](**config)
+    if module is None:
+        raise _WrongModule(
+            f"{folder} holds the weights of a user's own module, but not its code. Open it in "
+            "Python, as load_model(folder, module=YourModule(...))."
+        )
+    return OwnPotential(module, **config)
 
 
 def load_pretrained(name: str = "qm9-U0") -> Any:

@@ -10,11 +10,11 @@ import torch
 
 from ..datasets import AtomsDataset
 from ..elements import symbol
-from ..models import ForceField, MoleculeNet, load_model
+from ..models import ForceField, MoleculeNet, OwnPotential, load_model
 from ..models._states import state_name
 from ..models.atomistic import AtomisticModel
 from ..models.potentials.base import Potential
-from . import _conditions, _defaults, _description, _fine_tuning, _networks, _placing
+from . import _conditions, _defaults, _description, _fine_tuning, _networks, _own_module, _placing
 from ._every_output import EveryOutput
 from ._lone_energies import E0s, Lone, lone_energies
 from ._objective import Objective
@@ -37,6 +37,7 @@ def atoms_task(
     keep_outliers: bool = False,
     keep_elements: bool = True,
     *,
+    model: torch.nn.Module | None = None,
     valid: Source | None = None,
     e0s: E0s | None = None,
     conditions: Sequence[str] | None = None,
@@ -60,6 +61,8 @@ def atoms_task(
             counts as missing, and a remark names its record.
         keep_elements: Whether a ``MoleculeNet`` that learned forces still takes the elements that
             ``train`` lacks, after fine-tuning on energies. An imported potential always does.
+        model: A module of your own, to train in place of a ``MoleculeNet`` on energies, forces and
+            stress. :class:`~pyg_gauge.models.OwnPotential` says what it gets and returns.
         valid: The structures that choose the saved weights, given as ``test`` is.
         e0s: The energies of lone atoms: by symbol or atomic number in the unit of ``train``, or a
             source of lone atoms. By default they are those in ``train``, if it has any.
@@ -68,7 +71,8 @@ def atoms_task(
         loss_weights: Factors for ``"energy"``, ``"forces"``, ``"stress"`` and the keys of other
             labels. Each is 1 by default, which balances the labels by their sizes.
         config_type_weights: Factors for the structures of each ``config_type``.
-        config: Goes to :class:`~pyg_gauge.models.MoleculeNet`.
+        config: Goes to :class:`~pyg_gauge.models.MoleculeNet`. With ``model``, it may hold the
+            ``cutoff`` and the ``inputs``.
     """
     dataset = train if isinstance(train, AtomsDataset) else AtomsDataset(train)
 
@@ -82,6 +86,8 @@ def atoms_task(
     if source is not None and not isinstance(source, MoleculeNet | Potential):
         kind = type(source).__name__
         raise ValueError(f"Only a model of molecules can be fine-tuned here, not a {kind}")
+    if model is not None and source is not None:
+        raise ValueError("Give either a 'model' of your own, or one to 'fine_tune'")
     request = _Request(
         train=dataset,
         valid=read(valid),
@@ -90,6 +96,7 @@ def atoms_task(
         valid_share=valid_share,
         readout=readout,
         source=source,
+        module=model,
         keep_outliers=keep_outliers,
         keep_elements=keep_elements,
         e0s=e0s,
@@ -112,6 +119,7 @@ class _Request:
     valid_share: float
     readout: str | Sequence[str] | None
     source: MoleculeNet | Potential | None
+    module: torch.nn.Module | None
     keep_outliers: bool
     keep_elements: bool
     e0s: E0s | None
@@ -130,10 +138,7 @@ class _Builder:
         sets = request.train, request.valid, request.test
         self.portions = apportion(*sets, request.valid_share, request.seed, request.keep_outliers)
         self.remarks = self.portions.remarks
-        has_forces = "forces" in request.train.flat.of_atoms
-        self.shape = _networks.shape_of(self.source, has_forces, request.config)
-        if request.stored is not None:  # to which today's defaults must add nothing
-            self.shape = _networks.shape_in(request.stored)
+        self.shape = self._choose_shape()
         self.lone = self._find_lone_atoms()
         self.weighted = weigh(self.portions, request.loss_weights, request.config_type_weights)
         self.survey = self.portions.learned.survey
@@ -152,6 +157,15 @@ class _Builder:
         sized = self.targets, self.atom_targets
         _networks.size_targets(self.network, *sized, self.survey.force_size)
         self.compositions = self._place_compositions()
+
+    def _choose_shape(self) -> dict[str, Any]:
+        request = self.request
+        if request.stored is not None:  # to which today's defaults must add nothing
+            return _networks.shape_in(request.stored)
+        if request.module is not None:
+            return _own_module.shape_of(request.module, request.train, request.config)
+        has_forces = "forces" in request.train.flat.of_atoms
+        return _networks.shape_of(self.source, has_forces, request.config)
 
     def _find_lone_atoms(self) -> Lone:
         whole, e0s, stored = self.portions.whole, self.request.e0s, self.request.stored
@@ -181,9 +195,9 @@ class _Builder:
 
     def _choose_states(self) -> list[_conditions.State]:
         names, source = self.request.conditions, self.source
-        if isinstance(source, Potential):
+        if isinstance(source, Potential) or self.request.module is not None:
             if names:
-                raise ValueError(f"An imported potential cannot be told the {names[0]}")
+                raise ValueError(f"Only a MoleculeNet can be told the {names[0]}")
             return []
         if names is None:
             names, remarks = _conditions.varying(self.portions.whole.without(self.lone.members))
@@ -203,6 +217,11 @@ class _Builder:
             model = _fine_tuning.trainable_copy(self.source)
             self.batches, bases = _networks.sample_for_constants(model, *data)
             return _networks.Network(model, [correct_reference(model, self.batches)], bases)
+        if (module := self.request.module) is not None:
+            if self.outputs != ["sum"]:
+                raise ValueError("A module of your own has its own read-out")
+            shape: Any = self.shape | {"lone_energies": self.lone.energies}
+            return _own_module.network(OwnPotential(module, self.elements, **shape), *data)
         of_the_data = {
             "elements": self.elements,
             "readout": self.outputs[0] if len(self.outputs) == 1 else self.outputs,
@@ -239,6 +258,8 @@ class _Builder:
             learning_rate, batch_share = _fine_tuning.LEARNING_RATE, _fine_tuning.BATCH_SHARE
             finish = partial(_fine_tuning.finish, self.batches)
             self.targets[0].size /= _fine_tuning.ENERGY_SHARE if forces else 1
+        elif request.module is not None:
+            learning_rate = _own_module.LEARNING_RATE
         labels = self.targets, self.atom_targets
         objective = Objective(*labels, self.survey.force_size, stress, self.weighted)
         trained: torch.nn.Module = ForceField(model, stress) if forces or stress else model
@@ -283,6 +304,7 @@ class _Builder:
         always = "seed", "valid_share", "keep_outliers"
         options = {name: getattr(request, name) for name in always}
         chosen = {
+            "module": None if request.module is None else type(request.module).__name__,
             "loss_weights": request.loss_weights or None,
             "config_type_weights": request.config_type_weights or None,
             "e0s": None if request.e0s is None else self.lone.energies,
@@ -290,11 +312,12 @@ class _Builder:
         }
         options |= {name: value for name, value in chosen.items() if value is not None}
         given = [*request.config, *["readout"] * bool(request.readout)]
+        given += self.network.model.config if request.module is not None else ()
         return Recipe(options, given, self._rebuild)
 
     def _rebuild(self, stored: dict[str, Any]) -> Task:
         """The same task around the network that a run began with."""
-        if isinstance(self.source, Potential):  # which has one shape
+        if not isinstance(self.network.model, MoleculeNet):  # the others have one shape
             return _Builder(self.request).task()
         request = replace(
             self.request,

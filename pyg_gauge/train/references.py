@@ -12,7 +12,7 @@ from ..models import MoleculeNet
 from ..models._readouts import READOUTS, Atoms
 from ..models.atomistic import AtomisticModel
 
-_LEAST_SPREAD = 1e-3  # eV, since a few energies may be fitted exactly
+LEAST_SPREAD = 1e-3  # eV, since a few energies may be fitted exactly
 SAME_ZERO = 0.3  # eV an atom; two sets of energies that differ by more have different zeros
 # Called anew for each pass. Their ``y`` has a column for each read-out, with NaN for no label.
 Batches = Callable[[], Iterable[Data]]
@@ -134,12 +134,10 @@ def calibrate_atom_heads(model: MoleculeNet, batches: Batches) -> list[float]:
 
 
 @torch.no_grad()
-def correct_reference(
-    model: AtomisticModel, batches: Batches, guesses: Mapping[str, float] | None = None
-) -> Fit:
+def correct_reference(model: AtomisticModel, batches: Batches) -> Fit:
     """Shift the energies of the elements in the data, to explain what the model gets wrong."""
     device = next(model.parameters()).device
     residuals = ((b, b.y[:, 0] - model(model.prepare(b).to(device)).cpu()) for b in batches())
-    fit = fit_constants(model, residuals, READOUTS["sum"].scaling, guesses)
+    fit = fit_constants(model, residuals, READOUTS["sum"].scaling)
     set_constants(model, 0, constants_of(model, 0).cpu() + fit.constants)
-    return fit._replace(spread=max(fit.spread, _LEAST_SPREAD))
+    return fit._replace(spread=max(fit.spread, LEAST_SPREAD))

@@ -9,7 +9,7 @@ import torch
 
 from .._files import atomic_path
 from .._signals import Stopped, stop_on_signals
-from ..models.saved import ARCHITECTURES, save_model
+from ..models.saved import can_be_saved, save_model
 from ..plot import plot_learning_curve
 from ._budget import Progress
 from ._cluster import Cluster, assemble
@@ -168,7 +168,7 @@ def _test(task: Task, settings: Settings, progress: Progress, team: Team) -> dic
 
 
 def _save(task: Task, folder: RunFolder, results: dict[str, Any]) -> None:
-    if type(task.network) in ARCHITECTURES.values():
+    if can_be_saved(task.network):
         task.network.info = task.info | {"test": results["test"]}
         save_model(task.network, folder.path)
     else:
