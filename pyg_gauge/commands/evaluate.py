@@ -54,7 +54,7 @@ def _run(options: argparse.Namespace) -> int:
     report = evaluate(options.model, options.inputs, *labels, options.group_by, **loading(options))
     for failure in report.failures:
         print(failure, file=sys.stderr)
-    if not report.samples:
+    if not any(sample.comparisons for sample in report.samples):
         raise ValueError("Nothing could be evaluated")
     # The files come first, since a reader of the table, such as head, may end the command.
     if options.output:

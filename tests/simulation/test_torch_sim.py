@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 from ase.build import bulk
@@ -33,3 +36,32 @@ def test_a_batch_equals_ase_after_dynamics(model):
         assert found["stress"][number].numpy() == pytest.approx(atoms.get_stress(voigt=False))
         forces = found["forces"][state.system_idx == number]
         assert forces.numpy() == pytest.approx(atoms.get_forces())
+
+
+def test_charges_reach_a_committee_and_compositions_are_checked():
+    from pyg_gauge.simulation.torch_sim import TorchSimModel
+
+    states = [{"charge": 0}, {"charge": 1}]
+    members = [MoleculeNet([12, 14], "8x0e+4x1o", 1, states=states).double() for _ in range(2)]
+    members[0].offsets[1] = 3.0
+    crystals, model = [bulk("Si"), bulk("Mg")], TorchSimModel(members)
+    both = crystals[0] + crystals[1]
+    state = SimpleNamespace(  # since torch-sim's versions attach a charge in different ways
+        positions=both.positions,
+        atomic_numbers=both.numbers,
+        row_vector_cell=np.array([each.cell for each in crystals]),
+        pbc=True,
+        system_idx=[0, 0, 1, 1],
+    )
+    with pytest.raises(ValueError, match="needs the 'charge'"):
+        model(state)
+    state.charge, crystals[1].info["charge"] = torch.tensor([0.0, 1.0]), 1
+    expected = [Calculator(members).get_potential_energy(each) for each in crystals]
+    assert model(state)["energy"].tolist() == pytest.approx(expected)
+
+    only_silicon = {"output": 0, "target": "energy", "basis": [{"Si": 1}], "lone": []}
+    members[1].info = {"compositions": [only_silicon]}
+    with pytest.raises(ValueError, match="cannot place the energy of Mg2"):
+        TorchSimModel(members)(state)
+    found = TorchSimModel(members, relative_energies=True)(state)
+    assert found["energy"].tolist() == pytest.approx(expected)

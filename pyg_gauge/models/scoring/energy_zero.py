@@ -43,6 +43,6 @@ def find_shift(structures: list[np.ndarray], errors: np.ndarray) -> Shift | None
         f"{start}, mostly by a constant for each element{named}. The labels seem to have another "
         "zero of energy than the model, as another code or functional has. The shifted energy "
         "adds those constants, which were fitted on this very file. Forces and stress do not "
-        "depend on them.",
+        "depend on them. If those are far off too, check the labels' unit.",
         shifts,
     )
