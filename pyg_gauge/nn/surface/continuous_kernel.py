@@ -52,7 +52,7 @@ class _MatrixEncoder(NamedTuple):
 
 class ContinuousKernel(SurfaceKernel):
     def __init__(
-        self, group: PlanarGroup, radial: int, source: FieldType, target: FieldType, gated: bool
+        self, group: PlanarGroup, radial: int, source: FieldType, target: FieldType
     ) -> None:
         super().__init__()
         self.group, self.radial = group, radial
@@ -65,7 +65,7 @@ class ContinuousKernel(SurfaceKernel):
         sizes += [irrep.dim ** (1 + group.reflections) for irrep in self._inputs]
         self._starts = list(itertools.accumulate(sizes, initial=radial + 1))
         self.encoder = _MatrixEncoder(group, radial, tuple(self._outputs), tuple(self._inputs))
-        self._describe(source, target, gated)
+        self._describe(source, target)
 
     def _entry(self, irrep: Irrep, inward: bool, m: int, n: int) -> tuple[int, int]:
         """The sign and the column of one entry of a matrix."""

@@ -27,12 +27,12 @@ class _KindEncoder(NamedTuple):
 
 
 class FiniteKernel(SurfaceKernel):
-    def __init__(self, stencil: Stencil, source: FieldType, target: FieldType, gated: bool) -> None:
+    def __init__(self, stencil: Stencil, source: FieldType, target: FieldType) -> None:
         super().__init__()
         self.stencil, self.masses = stencil, list(map(float, stencil.ring_sizes))
         self.encoder = _KindEncoder(stencil)
         self._columns: dict[bytes, tuple[int, Tensor]] = {}
-        self._describe(source, target, gated)
+        self._describe(source, target)
         self.table = Constant(torch.stack([column for _, column in self._columns.values()], dim=1))
         self.rings = Constant(torch.eye(stencil.num_rings)[stencil.ring])
         self._columns.clear()

@@ -53,5 +53,5 @@ class GaugeConv(SurfaceConv):
         super().__init__(in_fields, out_fields, group, edge_dim, path, **kwargs)
         self.directions = directions or next(n for n in (8, 6, rotations) if n % rotations == 0)
         neighbors = stencil(self.group, self.directions)
-        kernel = FiniteKernel(neighbors, self.in_fields, self.out_fields, bool(edge_dim))
+        kernel = FiniteKernel(neighbors, self.in_fields, self.out_fields)
         self._build(kernel, bias)

@@ -71,7 +71,7 @@ class SurfaceKernel(torch.nn.Module):
     def _scalar_operands(self) -> tuple[Operand, ...]:
         raise NotImplementedError
 
-    def _describe(self, source: FieldType, target: FieldType, gated: bool) -> None:
+    def _describe(self, source: FieldType, target: FieldType) -> None:
         """Couple each input irrep to each output irrep, in every way that each ring allows."""
         blocks: list[Block] = []
         couplings = []
@@ -103,12 +103,18 @@ class SurfaceKernel(torch.nn.Module):
             Operand("out", Index.RECEIVER, segments(target, as_irreps=True)),
             *self._scalar_operands(),
         ]
-        if gated:
-            gate = Slot(len(operands), 0, 0)
-            operands.append(Operand.scalars("gate", Index.EDGE, 1))
-            couplings = [
-                each._replace(scalars=tuple(Term(c, (*slots, gate)) for c, slots in each.scalars))
-                for each in couplings
-            ]
         operands.append(weight_operand(tuple(blocks)))
         self.form = MixedProduct(tuple(operands), tuple(blocks), tuple(couplings))
+        self.gated_form = _with_gate(self.form)
+
+
+def _with_gate(form: MixedProduct) -> MixedProduct:
+    """The form with a factor for each edge, as one more operand before the weight."""
+    *operands, weight = form.operands
+    gate = Slot(len(operands), 0, 0)
+    couplings = tuple(
+        each._replace(scalars=tuple(Term(c, (*slots, gate)) for c, slots in each.scalars))
+        for each in form.couplings
+    )
+    operands += [Operand.scalars("gate", Index.EDGE, 1), weight]
+    return MixedProduct(tuple(operands), form.blocks, couplings)

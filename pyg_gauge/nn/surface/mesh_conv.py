@@ -46,7 +46,5 @@ class MeshConv(SurfaceConv):
                 f"MeshConv needs 'SO2' or 'O2', and radial >= 1; got {group} and {radial}"
             )
         super().__init__(in_fields, out_fields, group, edge_dim, path, **kwargs)
-        kernel = ContinuousKernel(
-            self.group, radial, self.in_fields, self.out_fields, bool(edge_dim)
-        )
+        kernel = ContinuousKernel(self.group, radial, self.in_fields, self.out_fields)
         self._build(kernel, bias)

@@ -14,6 +14,7 @@ from ..base.fused_message_passing import (
     PathChoice,
     check_edge_attr,
     check_edge_geom,
+    check_edge_weight,
     states_sizes,
 )
 from ..base.scalar_bias import ScalarBias
@@ -105,7 +106,19 @@ class SurfaceConv(FusedMessagePassing):
         edge_geom: Tensor,
         edge_attr: Tensor | None = None,
         size: Size = None,
+        edge_weight: Tensor | None = None,
     ) -> Tensor:
+        """Sum the messages at each receiver, and add its own term and the bias.
+
+        Args:
+            x: The senders' features, or a pair of theirs and the receivers'.
+            edge_index: ``[2, E]``, or any other form of edges that the layers take.
+            edge_geom: ``[E, 7]``, from the surface's geometry.
+            edge_attr: ``[E, edge_dim]``, for a layer that was built with ``edge_dim``.
+            size: The numbers of senders and receivers.
+            edge_weight: ``[E]``, a factor for each message. It does not scale the bias, nor a
+                node's own term, unless an edge of length zero carries that.
+        """
         size_is_open = size is None and isinstance(x, Tensor) and not states_sizes(edge_index)
         senders, edge_index, count = self.resolve(x, edge_index, size)
         self.in_fields.check(senders)
@@ -115,6 +128,9 @@ class SurfaceConv(FusedMessagePassing):
         gate = None
         if edge_attr is not None and self.edge_weight is not None:
             gate = 1 + edge_attr.to(dtype) @ self.edge_weight
+        if edge_weight is not None:
+            factor = check_edge_weight(edge_weight, edge_index.size(1), dtype)
+            gate = factor if gate is None else gate * factor
         # The kernel takes a node's own term as one more edge.
         looped = own is senders and self.aggr != "mean" and self.active_path(senders) != "message"
         if size_is_open:
@@ -168,7 +184,8 @@ class SurfaceConv(FusedMessagePassing):
     ) -> Tensor:
         scalars, lookup = self.kernel.arguments(code)
         operands = [x, None, *scalars, *([] if gate is None else [gate]), self.weight]
-        return contract(self.kernel.form, operands, edge_index, lookup, receivers)
+        form = self.kernel.form if gate is None else self.kernel.gated_form
+        return contract(form, operands, edge_index, lookup, receivers)
 
     def __repr__(self) -> str:
         return (
