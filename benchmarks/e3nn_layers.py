@@ -1,5 +1,7 @@
 """The peers: our layers as a user writes them in e3nn."""
 
+import copy
+import math
 from functools import partial
 
 import torch
@@ -50,6 +52,91 @@ class E3nnConv(torch.nn.Module):
     def forward(self, x, edge_index, edges):
         harmonics, features = self.edge_basis(edges) if isinstance(edges, torch.Tensor) else edges
         return self.linear(self.product(x, edge_index, harmonics, self.radial(features))) / 4
+
+
+def copy_linear(ours):
+    """An e3nn Linear that computes what one of ours does."""
+    has_bias = ours.bias is not None
+    linear = o3.Linear(str(ours.in_fields), str(ours.out_fields), biases=has_bias)
+    paths = [each for each in linear.instructions if each.i_in >= 0]
+    scales = [torch.full(each.path_shape, each.path_weight).flatten() for each in paths]
+    linear.weight.data = ours.weight.detach() / torch.cat(scales)
+    if has_bias:
+        linear.bias.data = ours.bias.weight.detach().clone()
+    return linear
+
+
+class E3nnHeadProduct(torch.nn.Module):
+    """The keys or the values of an EquivariantAttention, with a copy of their weights."""
+
+    def __init__(self, ours, targets, lmax):
+        super().__init__()
+        self.linear, self.radial = copy_linear(ours.linear), copy.deepcopy(ours.radial)
+        inputs, harmonics = self.linear.irreps_out, o3.Irreps.spherical_harmonics(lmax)
+        paths = [
+            (i, j, count, target)
+            for i, (count, first) in enumerate(inputs)
+            for _, target in o3.Irreps(str(targets))
+            for j, (_, second) in enumerate(harmonics)
+            if target in first * second
+        ]
+        outputs = o3.Irreps([path[2:] for path in paths])
+        instructions = [(i, j, n, "uvu", True) for n, (i, j, _, _) in enumerate(paths)]
+        self.tp = o3.TensorProduct(
+            inputs, harmonics, outputs, instructions, shared_weights=False, internal_weights=False
+        )
+        # Matrix products with these are the quickest way between heads and their columns.
+        heads = torch.eye(ours.heads)
+        self.weight_heads, self.output_heads = (
+            torch.cat([heads.repeat_interleave(width // ours.heads, dim=0) for width in widths])
+            for widths in ([run.mul for run in outputs], [run.dim for run in outputs])
+        )
+
+    def forward(self, x, senders, harmonics, splines, attention=None):
+        weights = splines @ self.radial()
+        if attention is not None:  # the weights are a third as wide as the messages
+            weights = weights * (attention @ self.weight_heads.T)
+        return self.tp(self.linear(x).index_select(0, senders), harmonics, weights)
+
+
+class E3nnAttention(torch.nn.Module):
+    """An EquivariantAttention in 3D, with a copy of its weights.
+
+    As in ours, every linear map runs on the nodes and the radial networks run on the knots.
+    """
+
+    def __init__(self, ours):
+        super().__init__()
+        self.cutoff, self.heads = ours.cutoff, ours.heads
+        self.key = E3nnHeadProduct(ours.key, ours.in_fields, ours.lmax)
+        self.value = E3nnHeadProduct(ours.value, ours.out_fields, ours.lmax)
+        self.query, self.output = copy_linear(ours.query), copy_linear(ours.output)
+        self.intervals = len(ours.key.radial()) - 3
+        self.knots = torch.arange(-1.0, self.intervals + 2)
+        self.envelope = torch.cos(0.5 * math.pi * self.knots / self.intervals) ** 2
+        self.envelope[-3:] = 0
+
+    def splines(self, lengths):
+        """Every cubic B-spline at every edge."""
+        apart = (lengths[:, None] * (self.intervals / self.cutoff) - self.knots).abs()
+        return ((2 - apart).relu() ** 3 - 4 * (1 - apart).relu() ** 3) / 6
+
+    def forward(self, x, edge_index, vectors):
+        senders, receivers = edge_index
+        harmonics = o3.spherical_harmonics(self.key.tp.irreps_in2, vectors, True, "component")
+        splines = self.splines(vectors.norm(dim=1))
+        keys = self.key(x, senders, harmonics, splines)
+        logits = (self.query(x).index_select(0, receivers) * keys) @ self.key.output_heads
+        logits = logits * (keys.size(1) / self.heads) ** -0.5
+        zeros = logits.new_zeros(len(x), self.heads)
+        shift = zeros.scatter_reduce(
+            0, receivers[:, None].expand_as(logits), logits.detach(), "amax"
+        )
+        scores = (splines @ self.envelope)[:, None] * (logits - shift[receivers]).exp()
+        totals = (-shift).exp().index_add(0, receivers, scores)
+        messages = self.value(x, senders, harmonics, splines, scores / totals[receivers])
+        sums = messages.new_zeros(len(x), messages.size(1)).index_add_(0, receivers, messages)
+        return self.output(sums)
 
 
 class E3nnFieldProduct(torch.nn.Module):

@@ -44,6 +44,10 @@ def on_surface(layer, surface, *batch):
     return layer, (x, surface.edge_index, surface.edge_geom)
 
 
+def weighted(layer, arguments):
+    return layer, (*arguments, None, None, torch.randn(arguments[1].size(1)))
+
+
 def bumpy_mesh(size):
     sphere = geometry.icosphere(size)
     return geometry.mesh_gauge(sphere.pos * (1 + torch.rand(sphere.num_nodes, 1) / 9), sphere.face)
@@ -67,12 +71,20 @@ CONVOLUTIONS = {
     "IcoConv, stride": lambda size: between_levels(
         nn.IcoConv(FIELDS, "1xvector+1xscalar"), size, "down"
     ),
-    "GaugeConv": lambda size: on_surface(
-        nn.GaugeConv("2xvector+1xscalar", "3xregular", "D4"),
-        geometry.grid((2, 5 + size), "D4", "mobius"),
+    "GaugeConv": lambda size: weighted(
+        *on_surface(
+            nn.GaugeConv("2xvector+1xscalar", "3xregular", "D4"),
+            geometry.grid((2, 5 + size), "D4", "mobius"),
+        )
     ),
     "MeshConv": lambda size: on_surface(
         nn.MeshConv("2x0+3x1+1x2", "3x0+2x1", "O2"), bumpy_mesh(size)
+    ),
+    "EquivariantAttention": lambda size: weighted(
+        nn.EquivariantAttention("8x1o", "3x0e", heads=2, lmax=1), cloud(size)
+    ),
+    "EquivariantAttention, surface": lambda size: on_surface(
+        nn.EquivariantAttention("3x1", "2x0", "O2", heads=1, lmax=1), bumpy_mesh(size)
     ),
     "GaugePool": lambda size: between_levels(nn.GaugePool(FIELDS), size, "down"),
     "GaugeUnpool": lambda size: between_levels(nn.GaugeUnpool(FIELDS), size, "up"),
@@ -139,9 +151,13 @@ def build(name, device="cpu", dtype=torch.float32, size=0):
     return layer.to(device, dtype), [place(argument) for argument in arguments]
 
 
-def derivatives(layer, arguments, order=2):
-    """The output, then gradients of gradients up to ``order``, by the inputs and the weights."""
-    leaves = [a for a in (*arguments, *layer.parameters()) if getattr(a, "requires_grad", False)]
+def derivatives(layer, arguments, order=2, owner=None):
+    """The output, then gradients of gradients up to ``order``, by the inputs and the weights.
+
+    If ``layer`` is a plain function, the weights are those of its ``owner``.
+    """
+    weights = (layer if owner is None else owner).parameters()
+    leaves = [a for a in (*arguments, *weights) if getattr(a, "requires_grad", False)]
     results = latest = [layer(*arguments)]
     for done in range(1, order + 1):
         loss = sum(result.tanh().square().sum() for result in latest)

@@ -1,6 +1,7 @@
 """Equivariant layers."""
 
 from ..kernels import PreparedGraph
+from .attention.equivariant_attention import EquivariantAttention
 from .base.fused_message_passing import FusedMessagePassing
 from .nodes.activation import Activation
 from .nodes.batch_norm import BatchNorm
@@ -38,6 +39,7 @@ __all__ = [
     "EdgeBasis",
     "EdgeTerms",
     "ElementLinear",
+    "EquivariantAttention",
     "FieldCoupling",
     "FieldProduct",
     "FusedMessagePassing",

@@ -53,7 +53,8 @@ def compile_form(builder, wanted, dtype=torch.float32, seed=1):
 
 def compile_everything():
     check_device(0)
-    derivatives(*build("TensorProductConv", "meta"), order=1)
+    for name in ("TensorProductConv", "TensorProductConv, elements", "EquivariantAttention"):
+        derivatives(*build(name, "meta"), order=1)
     compile_form(random_forms.random_polynomial_product, [0, 2, 3], torch.float64)
     compile_form(random_forms.random_polynomial_product, [4])
     compile_form(random_forms.random_product_of(Index.EDGE, Index.RECEIVER, Index.SHARED), [0, 2])

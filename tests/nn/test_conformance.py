@@ -10,7 +10,7 @@ import lightning
 import pytest
 import torch
 import torch_geometric
-from layer_cases import CONVOLUTIONS, LAYERS, assert_same, build
+from layer_cases import CONVOLUTIONS, LAYERS, assert_same, build, derivatives
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex
@@ -21,8 +21,14 @@ from torch_geometric.utils import coalesce, to_torch_coo_tensor, to_torch_csr_te
 
 from pyg_gauge import nn
 
+GEOMETRIC = [
+    *("TensorProductConv", "IcoConv", "IcoConv, stride", "GaugeConv", "MeshConv"),
+    *("EquivariantAttention", "EquivariantAttention, surface"),
+]
+
 every_layer = pytest.mark.parametrize("name", LAYERS)
 every_convolution = pytest.mark.parametrize("name", CONVOLUTIONS)
+every_geometric = pytest.mark.parametrize("name", GEOMETRIC)
 both_paths = pytest.mark.parametrize("path", ["fused", "message"])
 
 
@@ -166,6 +172,38 @@ def test_explain_mode_changes_no_output(name):
     clear_masks(case.layer)
 
 
+@every_geometric
+@both_paths
+def test_edge_weight_is_pygs_mask_of_messages(name, path):
+    case = Case(name, path)
+    case.edges.pop("edge_weight", None)
+    weight = torch.randn(case.edge_index.size(1), dtype=torch.float64)
+    weight[::3] = 0  # where the gradient is not zero
+    leaves = case.x.requires_grad_(), weight.requires_grad_()
+
+    def call(x, **weighting):
+        return case.layer(x, case.edge_index, size=case.size, **case.edges, **weighting)
+
+    def masked(x, mask):
+        case.layer.path = "auto"
+        set_masks(case.layer, mask, case.edge_index, apply_sigmoid=False)
+        return call(x)
+
+    found = derivatives(lambda x, weight: call(x, edge_weight=weight), leaves, owner=case.layer)
+    assert_same(found, derivatives(masked, leaves, owner=case.layer), 1e-9)
+
+
+@every_geometric
+@both_paths
+def test_edge_weight_of_another_shape(name, path):
+    case = Case(name, path)
+    edges = case.edge_index.size(1)
+    for shape in ((), (1,), (edges + 1,), (edges, 1), (2, edges)):
+        case.edges["edge_weight"] = torch.ones(shape)
+        with pytest.raises(ValueError, match=rf"'edge_weight' of shape \[{edges}\]"):
+            case.layer(case.x, case.edge_index, size=case.size, **case.edges)
+
+
 @every_convolution
 def test_hooks_see_the_callers_edges(name):
     case = Case(name)
@@ -263,7 +301,7 @@ def test_autocast_and_checkpointing(name):
     assert_same(*(torch.autograd.grad(y.sin().sum(), arguments[0]) for y in (found, expected)), 0)
 
 
-@pytest.mark.parametrize("name", ["TensorProductConv", "IcoConv", "MeshConv", "GaugePool"])
+@pytest.mark.parametrize("name", [*GEOMETRIC, "GaugePool"])
 def test_missing_geometry_is_named(name):
     layer, (x, edge_index, *_) = build(name)
     with pytest.raises(ValueError, match="needs the 'edge_geom'"):

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from e3nn import o3
+from layer_cases import assert_same, derivatives
 
 from pyg_gauge import nn
 from pyg_gauge.groups.spatial import coupling
@@ -69,12 +70,18 @@ def test_the_convolution_is_e3nns_product_with_a_table_for_each_kind_of_edge(pat
     table, mixing = nn.RadialTable(5.0, 1, [4.37]).double(), torch.randn(2, 3, 7).double()
     x, vectors = torch.randn(5, 9).double(), 2 * torch.randn(30, 3).double()
     edges, kind = torch.randint(5, (2, 30)), torch.randint(2, (30,))
-    found = conv(x, edges, table.locate(vectors, kind), table(lambda r: kinked(r) @ mixing))
+    arguments = x, edges, table.locate(vectors, kind), table(lambda r: kinked(r) @ mixing)
     weights = (kinked(vectors.norm(dim=1))[:, None] @ mixing[kind])[:, 0]
     harmonics = o3.spherical_harmonics([0, 1], vectors, True, "component")
     messages = product(x[edges[0]], harmonics, weights)
-    expected = torch.zeros_like(found).index_add(0, edges[1], messages)
-    torch.testing.assert_close(found, expected, rtol=0, atol=1e-6)
+    zeros, factor = torch.zeros(5, 17).double(), torch.randn(30).double().requires_grad_()
+    expected = zeros.index_add(0, edges[1], messages)
+    torch.testing.assert_close(conv(*arguments), expected, rtol=0, atol=1e-6)
+    found = derivatives(lambda w: conv(*arguments, edge_weight=w), [factor], owner=conv)
+    expected = derivatives(
+        lambda w: zeros.index_add(0, edges[1], w[:, None] * messages), [factor], owner=conv
+    )
+    assert_same(found, expected, 1e-5)
 
 
 def test_each_element_has_e3nns_linear_map():

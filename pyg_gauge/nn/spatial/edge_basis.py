@@ -1,5 +1,5 @@
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -7,10 +7,12 @@ from torch import Tensor
 from ..._expect import expect_below
 from ...kernels import EdgeProduct, Index, Operand, Path, Slot, Term, contract
 from ...kernels.forms import monomial
-from ..base.fused_message_passing import check_edge_weight
+from ...kernels.prepared import derive
+from ..base.fused_message_passing import check_edge_geom, check_edge_weight
 from .harmonics import harmonic_forms, harmonics
 
 MAX_L = 11
+DEFAULT_CUTOFF = 5.0
 # Each knot's weight in sixths, by powers of the way left to the next: the cutoff gives exactly 0.
 _SPLINE_WEIGHTS = (0, 0, 0, 1), (1, 3, 3, -3), (4, 0, -6, 3), (1, -3, 3, -1)
 _ZERO_SQUARE = 1e-24
@@ -83,6 +85,28 @@ class EdgeBasis(torch.nn.Module):
     def forward(self, vectors: Tensor) -> EdgeTerms:
         return expand_edges(vectors, self.forms, self.settings, self.refuse_longer)
 
+    def for_graph(
+        self, edge_index: Tensor, edge_geom: Tensor | EdgeTerms, dtype: torch.dtype
+    ) -> EdgeTerms:
+        """A layer's ``edge_geom`` as terms that fit its edges. Vectors are expanded once."""
+        check_edge_geom(edge_geom, "transforms.RadiusGraph")
+        terms, edges = edge_geom, edge_index.size(1)
+        if isinstance(terms, Tensor):
+            options = self.forms, self.settings, self.refuse_longer
+            terms = derive(_edge_terms, edge_index, terms, dtype, options)
+        if terms.settings != self.settings:
+            raise ValueError(
+                f"'edge_geom' was expanded for (lmax, cutoff, intervals) = {terms.settings}, "
+                f"but this layer has {self.settings}"
+            )
+        if terms.knot.size(0) != edges:
+            raise ValueError(f"'edge_geom' has {len(terms.knot)} rows for {edges} edges")
+        return terms
+
+
+def _edge_terms(edge_index: Tensor, vectors: Tensor, dtype: torch.dtype, options: Any) -> EdgeTerms:
+    return expand_edges(vectors.to(torch.promote_types(dtype, torch.float32)), *options)
+
 
 def expand_edges(
     vectors: Tensor,
@@ -90,8 +114,15 @@ def expand_edges(
     settings: tuple[int, float, int],
     refuse_longer: bool,
 ) -> EdgeTerms:
-    _, cutoff, intervals = settings
     lengths, directions = lengths_and_directions(vectors)
+    knot, spline = locate_lengths(lengths, *settings[1:], refuse_longer)
+    return EdgeTerms(harmonics(forms, directions), knot, spline, settings)
+
+
+def locate_lengths(
+    lengths: Tensor, cutoff: float, intervals: int, refuse_longer: bool
+) -> tuple[Tensor, Tensor]:
+    """The ``knot`` and ``spline`` of :class:`EdgeTerms`, for lengths ``[E, 1]``."""
     if refuse_longer:
         expect_below(
             lengths,
@@ -101,8 +132,7 @@ def expand_edges(
         )
     place = (lengths * (intervals / cutoff)).clamp(max=intervals)
     knot = place.detach().clamp(max=intervals - 1).floor()
-    spline = spline_weights(knot + 1 - place)
-    return EdgeTerms(harmonics(forms, directions), knot.long()[:, 0], spline, settings)
+    return knot.long()[:, 0], spline_weights(knot + 1 - place)
 
 
 def lengths_and_directions(vectors: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,10 +1,13 @@
 """The one builder of tensor products: from instructions and sources of weights to a form."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ...groups.spatial import coupling
 from ...kernels import Block, EdgeProduct, Index, Link, Mixing, Operand, Path, Segment, Slot, Term
 from ...kernels.forms import Polynomial, monomial
 
@@ -38,6 +41,25 @@ class Weights(NamedTuple):
     def spline(cls, name: str) -> Self:
         """A table of coefficients, whose first row for each edge is the call's ``lookup``."""
         return cls(name, Index.LOOKUP, "spline", SPLINE_SPAN)
+
+    @classmethod
+    def gate(cls, name: str, edge_dim: int) -> Self:
+        """``1 + edge_attr @ matrix``, from the results of :func:`gate_operands`."""
+        return cls(name, Index.SHARED, "edge_attr", 1 + edge_dim)
+
+
+def gate_operands(edge_attr: Tensor, matrix: Tensor) -> list[Tensor]:
+    return [pad(edge_attr, (1, 0), value=1.0), pad(matrix, (0, 0, 1, 0), value=1.0).flatten()]
+
+
+def harmonics_operand(dims: Iterable[int]) -> Operand:
+    """Scalars on each edge, in segments of these sizes."""
+    return Operand("harmonics", Index.EDGE, tuple(Segment(1, dim) for dim in dims), scalar=True)
+
+
+def scaled_coupling(source: int, harmonic: int, target: int) -> Tensor:
+    """For these degrees, such that an output component has the variance of an input component."""
+    return coupling(source, harmonic, target) * math.sqrt(2 * target + 1)
 
 
 def tensor_product(

@@ -6,12 +6,12 @@ from torch import Tensor
 from torch_geometric.typing import Size
 
 from ...groups import field_type
-from ...kernels import Index, Operand, Segment, contract
+from ...kernels import Index, Operand, contract
 from ..base.constant import Constant
 from ..base.fused_message_passing import Features, FusedMessagePassing, PathChoice
 from ..base.layout import segments
 from .edge_basis import EdgeTerms
-from .products import Instruction, Weights, tensor_product
+from .products import Instruction, Weights, harmonics_operand, tensor_product
 from .radial_table import RadialTable
 
 
@@ -55,8 +55,7 @@ class TabulatedConv(FusedMessagePassing):
         self.in_fields, self.out_fields = field_type(in_fields, "O3"), field_type(out_fields, "O3")
         x = Operand("x", Index.SENDER, segments(self.in_fields))
         out = Operand("out", Index.RECEIVER, segments(self.out_fields))
-        degrees = tuple(Segment(1, 2 * degree + 1) for degree in range(lmax + 1))
-        harmonics = Operand("harmonics", Index.EDGE, degrees, scalar=True)
+        harmonics = harmonics_operand(2 * degree + 1 for degree in range(lmax + 1))
         given = [Instruction(*each) for each in instructions]
         for first, degree, target, table in given:
             dims = x.segments[first].dim, 2 * degree + 1, out.segments[target].dim

@@ -1,4 +1,3 @@
-import math
 from typing import Any, NamedTuple
 
 import torch
@@ -7,9 +6,7 @@ from torch_geometric.typing import OptTensor, Size
 
 from ...groups import field_type
 from ...groups._e3nn import o3
-from ...groups.spatial import coupling
-from ...kernels import EdgeProduct, Index, Operand, Segment, contract
-from ...kernels.prepared import derive
+from ...kernels import EdgeProduct, Index, Operand, contract
 from ..base.constant import Constant
 from ..base.fused_message_passing import (
     Ends,
@@ -17,23 +14,23 @@ from ..base.fused_message_passing import (
     FusedMessagePassing,
     PathChoice,
     check_edge_attr,
-    check_edge_geom,
 )
 from ..base.layout import segments
 from ..base.weights import block_views, matrices_by_output, reset_blocks
-from .edge_basis import EdgeBasis, EdgeTerms, expand_edges
+from .edge_basis import DEFAULT_CUTOFF, EdgeBasis, EdgeTerms
 from .element_gains import ElementGains, Species, check_species
 from .products import (
     SPLINE_SPAN,
     Instruction,
     Weights,
+    gate_operands,
+    harmonics_operand,
     mixing_of_sums,
+    scaled_coupling,
     separate_sums,
     tensor_product,
 )
 from .radial_spline import RadialSpline
-
-_DEFAULT_CUTOFF = 5.0
 
 
 class _Route(NamedTuple):
@@ -115,7 +112,7 @@ class TensorProductConv(FusedMessagePassing):
         self.in_fields, self.out_fields = field_type(irreps_in, "O3"), field_type(irreps_out, "O3")
         self.irreps_in = o3.Irreps(str(self.in_fields))
         self.irreps_out = o3.Irreps(str(self.out_fields))
-        refuse_longer, cutoff = cutoff is None, _DEFAULT_CUTOFF if cutoff is None else cutoff
+        refuse_longer, cutoff = cutoff is None, DEFAULT_CUTOFF if cutoff is None else cutoff
         self.lmax, self.cutoff, self.edge_dim = lmax, cutoff, edge_dim
         if pair_rank < 1 or (elements is not None and elements < 1):
             raise ValueError(
@@ -125,7 +122,7 @@ class TensorProductConv(FusedMessagePassing):
         self.edge_basis = EdgeBasis(lmax, cutoff, intervals, refuse_longer)
         self._routes = _find_routes(self.irreps_in, self.irreps_out, lmax)
         self._couplings = torch.nn.ModuleList(
-            Constant(_coefficients(route)) for route in self._routes
+            Constant(scaled_coupling(*route.degrees)) for route in self._routes
         )
         self._product = self._describe_product()
         self._mixing = mixing_of_sums(
@@ -190,21 +187,9 @@ class TensorProductConv(FusedMessagePassing):
         """
         x, edge_index, receivers = self.resolve(x, edge_index, size)
         self.in_fields.check(x)
-        check_edge_geom(edge_geom, "transforms.RadiusGraph")
         dtype = self.weight.dtype  # under autocast, x may be too coarse for geometry
-        basis, terms = self.edge_basis, edge_geom
-        if isinstance(terms, Tensor):
-            options = basis.forms, basis.settings, basis.refuse_longer
-            terms = derive(_edge_terms, edge_index, terms, dtype, options)
-        if terms.settings != self.edge_basis.settings:
-            raise ValueError(
-                f"'edge_geom' was expanded for (lmax, cutoff, intervals) = {terms.settings}, "
-                f"but this layer has {self.edge_basis.settings}"
-            )
-        edges = edge_index.size(1)
-        if terms.knot.size(0) != edges:
-            raise ValueError(f"'edge_geom' has {len(terms.knot)} rows for {edges} edges")
-        edge_attr = check_edge_attr(edge_attr, self.edge_dim, edges)
+        terms = self.edge_basis.for_graph(edge_index, edge_geom, dtype)
+        edge_attr = check_edge_attr(edge_attr, self.edge_dim, edge_index.size(1))
         edge_attr = None if edge_attr is None else edge_attr.to(dtype)
         ends = check_species(species, self.elements, x.size(-2), receivers)
         terms = terms.weighted(edge_weight)
@@ -255,9 +240,7 @@ class TensorProductConv(FusedMessagePassing):
     ) -> Tensor:
         operands = [x, None, terms.harmonics, terms.spline, self.radial()]
         if edge_attr is not None and self.edge_weight is not None:
-            pad = torch.nn.functional.pad
-            operands.append(pad(edge_attr, (1, 0), value=1.0))
-            operands.append(pad(self.edge_weight, (0, 0, 1, 0), value=1.0).flatten())
+            operands += gate_operands(edge_attr, self.edge_weight)
         own_species = None
         if species is not None and self.gains is not None:
             operands += self.gains.operands(species.senders[:, 0], x.shape[:-2])
@@ -267,14 +250,17 @@ class TensorProductConv(FusedMessagePassing):
 
     def _describe_product(self) -> EdgeProduct:
         x = Operand("x", Index.SENDER, segments(self.in_fields))
-        degrees = tuple(Segment(1, 2 * degree + 1) for degree in range(self.lmax + 1))
-        harmonics = Operand("harmonics", Index.EDGE, degrees, scalar=True)
+        harmonics = harmonics_operand(2 * degree + 1 for degree in range(self.lmax + 1))
         sums, instructions = separate_sums(
-            x, [Instruction(r.source, r.degrees[1], 0, _coefficients(r)) for r in self._routes]
+            x,
+            [
+                Instruction(r.source, r.degrees[1], 0, scaled_coupling(*r.degrees))
+                for r in self._routes
+            ],
         )
         weights = [Weights.spline("radial")]
         if self.edge_dim:
-            weights.append(Weights("edge_weight", Index.SHARED, "edge_attr", 1 + self.edge_dim))
+            weights.append(Weights.gate("edge_weight", self.edge_dim))
         if self.elements:
             weights += [Weights("sender", Index.SENDER), Weights("receiver", Index.SPECIES)]
         each_shape = [each for each in instructions for _ in range(self._rank)]
@@ -285,15 +271,6 @@ class TensorProductConv(FusedMessagePassing):
             f"{type(self).__name__}({self.irreps_in} -> {self.irreps_out}, "
             f"lmax={self.lmax}, cutoff={self.cutoff}, path={self.active_path()})"
         )
-
-
-def _edge_terms(edge_index: Tensor, vectors: Tensor, dtype: torch.dtype, options: Any) -> EdgeTerms:
-    return expand_edges(vectors.to(torch.promote_types(dtype, torch.float32)), *options)
-
-
-def _coefficients(route: _Route) -> Tensor:
-    """Scaled to give each output component the variance of an input component."""
-    return coupling(*route.degrees) * math.sqrt(2 * route.degrees[2] + 1)
 
 
 def _find_routes(irreps_in: o3.Irreps, irreps_out: o3.Irreps, lmax: int) -> tuple[_Route, ...]:

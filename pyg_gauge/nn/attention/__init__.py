@@ -1,0 +1,1 @@
+"""Attention, for 3D and for surfaces."""
