@@ -26,7 +26,7 @@ def formula(counts: Mapping[str, float]) -> str:
     )
 
 
-def list_formulas(compositions: Sequence[Mapping[str, float]]) -> str:
+def _list_formulas(compositions: Sequence[Mapping[str, float]]) -> str:
     names = list(dict.fromkeys(filter(None, map(formula, compositions))))
     return ", ".join(names[:6]) + (" and others" if names[6:] else "")
 
@@ -71,18 +71,26 @@ class Span:
         is_lone = (atoms.sum(dim=1) == 1) & ((atoms * self._lone.to(counts)).sum(dim=1) == 1)
         return lie_outside(counts, self._free[counts.size(1)].to(counts)) & ~is_lone
 
-    def refusal(self, counts: Tensor) -> str:
-        """Why a row is excluded, and what to do."""
-        numbers = counts.tolist()
-        name = formula(dict(zip(self.symbols, numbers, strict=False)))
-        if self.states and len(numbers) > len(self.symbols):
-            others = numbers[len(self.symbols) :]
-            name += f" with {self.states[others.index(1) + 1 if any(others) else 0]}"
-        listed = list_formulas(self.entry["basis"])
+    @property
+    def limit(self) -> str:
+        """What the training data leave open, and what to do about it."""
+        if not self._free[len(self.symbols)].size(1):
+            return (
+                "the training data do not fix the offset of every charge and spin. Train on bound "
+                "structures in each."
+            )
         remedy = "Train on more varied compositions"
-        if self.entry.get("is_energy"):
+        if self.entry["is_energy"]:
             remedy += ", or give the energies of lone atoms, in the training file or with --e0s"
         return (
-            f"The model cannot place the {self.entry['target']} of {name}: its training data fix "
-            f"the elements' shares only for combinations of {listed}. {remedy}."
+            "the training data fix the elements' shares only for combinations of "
+            f"{_list_formulas(self.entry['basis'])}. {remedy}."
         )
+
+    def refusal(self, counts: Tensor) -> str:
+        """Why a row is excluded."""
+        numbers = counts.tolist()
+        name = formula(dict(zip(self.symbols, numbers, strict=False)))
+        if others := numbers[len(self.symbols) :]:
+            name += f" with {self.states[others.index(1) + 1 if any(others) else 0]}"
+        return f"The model cannot place the {self.entry['target']} of {name}: {self.limit}"

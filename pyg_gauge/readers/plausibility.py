@@ -50,7 +50,7 @@ def _check(structure: Structure, strict: bool) -> None:
     kind, refusal = _doubt(structure)
     if kind and strict:
         raise ValueError(refusal)
-    if kind or (z.sum() % 2 and "cell" not in structure.arrays):
+    if kind or (z.sum() % 2 and abs(charge) < 1 and "cell" not in structure.arrays):
         structure.notes.append(DOUBTS.get(kind, "has an odd number of electrons if it is neutral"))
 
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..models.compositions import list_formulas
+from ..models.atomistic import AtomisticModel
+from ..models.compositions import Span
 from ..readers.conformers import GENERATED
 from ..readers.plausibility import DOUBTS
 from ._objective import Target
@@ -44,10 +45,9 @@ def summary(portions: Portions, readouts: list[str]) -> str:
     )
 
 
-def on_composition(entry: dict[str, Any]) -> str:
-    remark = (
-        f"The data do not fix each element's share of the {entry['target']}, so the model will "
-        f"give it only for combinations of {list_formulas(entry['basis'])}."
-    )
-    has_remedy = entry["is_energy"] and not entry["lone"]
-    return remark + " The energies of lone atoms, in the file or as --e0s, lift this." * has_remedy
+def on_compositions(model: AtomisticModel, entries: list[dict[str, Any]]) -> list[str]:
+    return [
+        f"The model will refuse the {entry['target']} of some structures: "
+        + Span(entry, model.elements, model.state_names).limit
+        for entry in entries
+    ]

@@ -5,14 +5,16 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from torch_geometric.data import Data
 
 from ..datasets import AtomsDataset
-from ..elements import symbol
+from ..elements import atomic_number, symbol
 from ..models.evaluator import why_no_potential
 from ..models.potentials.base import Potential
 from ..nn import RadialTable
 from ._objective import Target
-from .references import Batches, correct_reference
+from ._placing import lasting_lone_energies
+from .references import Batches, Fit, correct_reference
 
 LEARNING_RATE = 1.5e-2
 # Beside those of a new model. With more, the noise of the energies' errors drowns the forces.
@@ -29,6 +31,21 @@ def trainable_copy(source: Potential) -> Potential:
         coarse = (table.intervals // _COARSER).clamp(min=_FEWEST_INTERVALS)
         table.load_state_dict({"intervals": coarse.minimum(table.intervals)})
     return model
+
+
+@torch.no_grad()
+def move_zero(model: Potential, source: Potential, batches: Batches, lone: dict[str, float]) -> Fit:
+    """Shift the copy of ``source`` to the data's zero of energy, and to their ``lone`` atoms."""
+
+    def alone(name: str) -> float:
+        atom = Data(z=torch.tensor([atomic_number(name)]), pos=torch.zeros(1, 3))
+        return float(model(atom.to(model.reference.device)))
+
+    guesses = {name: energy - alone(name) for name, energy in lone.items()}
+    model.set_lone_energies(lone)
+    fit = correct_reference(model, batches, guesses)
+    model.set_lone_energies(lasting_lone_energies(model, source) | lone)
+    return fit
 
 
 @torch.no_grad()

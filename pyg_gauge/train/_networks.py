@@ -99,12 +99,8 @@ def molecule_net(
 def _with_old_lone_energies(
     model: MoleculeNet, source: MoleculeNet, targets: list[Target]
 ) -> MoleculeNet:
-    """Those of ``source`` still hold for the elements whose zero of energy has not moved."""
-    if not targets or not targets[0].is_energy:
-        return model
-    old = source.config.get("lone_energies", {})
-    unmoved = _placing.inherited(model, source, targets[0])
-    if not (kept := {name: old[name] for name in old if {name: 1} in unmoved}):
+    is_energy = bool(targets) and targets[0].is_energy
+    if not is_energy or not (kept := _placing.lasting_lone_energies(model, source)):
         return model
     energies = kept | model.config.get("lone_energies", {})
     anchored = MoleculeNet(**model.config | {"lone_energies": energies})

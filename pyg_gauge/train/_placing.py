@@ -64,6 +64,13 @@ def inherited(model: Any, source: Any, target: Target) -> list[Composition]:
     return [each for each, is_kept in zip(basis, stays, strict=True) if is_kept]
 
 
+def lasting_lone_energies(model: AtomisticModel, source: AtomisticModel) -> dict[str, float]:
+    """Those of ``source`` still hold for the elements whose zero of energy has not moved."""
+    unmoved = inherited(model, source, Target("energy", slice(0, 1), is_energy=True))
+    old = source.config.get("lone_energies", {})
+    return {name: energy for name, energy in old.items() if {name: 1} in unmoved}
+
+
 def entry_for(model: AtomisticModel, target: Target, known: list[Composition]) -> Entry | None:
     """What the model stores of a target, which is nothing if every composition is determined."""
     lone = list(model.config.get("lone_energies", ())) if target.is_energy else []

@@ -21,7 +21,6 @@ from ._objective import Objective
 from ._portions import apportion
 from ._targets import choose_readouts, lay_out, lay_out_atoms, readouts_of_columns
 from ._weights import weigh
-from .references import correct_reference
 from .task import Recipe, Task
 
 Source = AtomsDataset | str | Path | Iterable[Any]
@@ -169,12 +168,7 @@ class _Builder:
 
     def _find_lone_atoms(self) -> Lone:
         whole, e0s, stored = self.portions.whole, self.request.e0s, self.request.stored
-        if isinstance(self.source, Potential) and e0s is not None:
-            raise ValueError(
-                "An imported potential cannot be tied to reference energies. Leave them out, and "
-                "its own are shifted to fit the data."
-            )
-        if isinstance(self.source, Potential) or (stored and "lone_energies" not in stored):
+        if stored and "lone_energies" not in stored:
             return Lone({}, whole.members[:0], [])
         lone = lone_energies(whole, self.shape["cutoff"], e0s)
         self.remarks += lone.remarks
@@ -216,7 +210,8 @@ class _Builder:
         if isinstance(self.source, Potential):
             model = _fine_tuning.trainable_copy(self.source)
             self.batches, bases = _networks.sample_for_constants(model, *data)
-            return _networks.Network(model, [correct_reference(model, self.batches)], bases)
+            fit = _fine_tuning.move_zero(model, self.source, self.batches, self.lone.energies)
+            return _networks.Network(model, [fit], bases)
         if (module := self.request.module) is not None:
             if self.outputs != ["sum"]:
                 raise ValueError("A module of your own has its own read-out")
@@ -241,7 +236,7 @@ class _Builder:
                 known = known + _placing.inherited(model, self.source, target)
             if entry := _placing.entry_for(model, target, known):
                 entries.append(entry)
-        self.remarks += map(_description.on_composition, entries)
+        self.remarks += _description.on_compositions(model, entries)
         portions.valid, remarks = _placing.hide_unplaced(model, portions.valid, entries)
         self.remarks += remarks
         if portions.test is not None:

@@ -134,10 +134,12 @@ def calibrate_atom_heads(model: MoleculeNet, batches: Batches) -> list[float]:
 
 
 @torch.no_grad()
-def correct_reference(model: AtomisticModel, batches: Batches) -> Fit:
+def correct_reference(
+    model: AtomisticModel, batches: Batches, guesses: Mapping[str, float] | None = None
+) -> Fit:
     """Shift the energies of the elements in the data, to explain what the model gets wrong."""
     device = next(model.parameters()).device
     residuals = ((b, b.y[:, 0] - model(model.prepare(b).to(device)).cpu()) for b in batches())
-    fit = fit_constants(model, residuals, READOUTS["sum"].scaling)
+    fit = fit_constants(model, residuals, READOUTS["sum"].scaling, guesses)
     set_constants(model, 0, constants_of(model, 0).cpu() + fit.constants)
     return fit._replace(spread=max(fit.spread, LEAST_SPREAD))

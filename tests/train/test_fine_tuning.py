@@ -3,6 +3,7 @@ from pathlib import Path
 import ase.io
 import pytest
 import torch
+from ase import Atoms
 from ase.build import bulk, molecule
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
@@ -11,7 +12,7 @@ from line_task import begin
 from pyg_gauge.cli import main
 from pyg_gauge.datasets import AtomsDataset
 from pyg_gauge.models import Calculator, MoleculeNet, load_model
-from pyg_gauge.train import atoms_task, evaluate
+from pyg_gauge.train import atoms_task, evaluate, fit
 
 CHECKPOINT = Path(__file__).parents[1] / "models/mace_files/heads.model"
 
@@ -69,3 +70,18 @@ def test_what_a_checkpoint_cannot_learn_is_refused():
         atoms_task(AtomsDataset(gold, targets="energy"), fine_tune=source)
     with pytest.raises(ValueError, match="keeps its shape"):
         atoms_task(gold, fine_tune=source, layers=2)
+
+
+def test_a_checkpoint_takes_reference_energies(tmp_path):
+    source, shifts = load_model(CHECKPOINT, "pbe"), {"H": -13.0, "C": -1000.0, "O": -2000.0}
+    calculator, water = Calculator(source), molecule("H2O")
+    frames = labelled(molecule("CH3OH"), calculator, -3052 / 6)
+    fit(atoms_task(frames, fine_tune=source), out=tmp_path / "open", steps=1)
+    with pytest.raises(ValueError, match="cannot place the energy of H2O"):
+        load_model(tmp_path / "open").check_composition(torch.tensor(water.numbers))
+    e0s = {name: calculator.get_potential_energy(Atoms(name)) + by for name, by in shifts.items()}
+    fit(atoms_task(frames, fine_tune=source, e0s=e0s), out=tmp_path / "tied", steps=1)
+    tuned = Calculator(tmp_path / "tied")
+    assert {name: tuned.get_potential_energy(Atoms(name)) for name in e0s} == e0s
+    expected = calculator.get_potential_energy(water) - 2026
+    assert tuned.get_potential_energy(water) == pytest.approx(expected, abs=0.05)

@@ -1,8 +1,8 @@
 """What all imported potentials share."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import psutil
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ...nn import ElementLinear, TabulatedConv
+from .._exact import ExactBuffers
+from .._lone_atoms import LoneAtoms, by_symbol
 from ..atomistic import AtomisticModel
 
 Exchange = Callable[[Tensor], Tensor]
@@ -19,7 +21,7 @@ _ATOMS_PER_CUBIC_ANGSTROM = 0.07
 _NUMBERS_PER_EDGE = 90
 
 
-class Potential(AtomisticModel):
+class Potential(AtomisticModel, ExactBuffers):
     """An energy in eV that is a sum over atoms. A subclass defines :meth:`atom_energies`.
 
     Attributes:
@@ -28,10 +30,12 @@ class Potential(AtomisticModel):
     """
 
     reference: Tensor
+    exact = ("reference",)
 
     def __init__(self, elements: Sequence[int], cutoff: float) -> None:
         super().__init__(elements, cutoff)
         self.register_buffer("reference", torch.zeros(len(self.species), dtype=torch.float64))
+        self.lone_atoms: LoneAtoms | None = None
         self.info: dict[str, Any] = {
             "target": "energy",
             "unit": "eV",
@@ -40,11 +44,21 @@ class Potential(AtomisticModel):
             "strict": False,
         }
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        exact = self.reference
-        super()._apply(fn, recurse)
-        self.reference = exact.to(self.reference.device)  # .float() must not round it
-        return self
+    def set_lone_energies(self, energies: Mapping[Any, float] | None) -> None:
+        """Give an atom without neighbours exactly its element's energy, if that is among these."""
+        self.config.pop("lone_energies", None)
+        self.lone_atoms = None
+        if energies:
+            self.config["lone_energies"] = named = by_symbol(energies)
+            self.lone_atoms = LoneAtoms(named, self.cutoff).to(self.reference.device)
+
+    def _with_references(
+        self, learned: Tensor, z: Tensor, edge_index: Tensor, vectors: Tensor
+    ) -> Tensor:
+        energies = learned + self.reference.index_select(0, z)
+        if self.lone_atoms is None:
+            return energies
+        return self.lone_atoms(energies, z, self.lone_atoms.loneliness(z, edge_index, vectors))
 
     def atom_energies(
         self, z: Tensor, edge_index: Tensor, vectors: Tensor, exchange: Exchange | None = None

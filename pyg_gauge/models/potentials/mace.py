@@ -40,6 +40,7 @@ class MACE(Potential):
         layers: The arguments of each layer.
         repulsion: The arguments of the repulsion of nuclei, if there is one.
         scale: Multiplies everything but the reference energies.
+        lone_energies: See :meth:`set_lone_energies`.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class MACE(Potential):
         layers: Sequence[dict[str, Any]],
         repulsion: dict[str, Any] | None = None,
         scale: float = 1.0,
+        lone_energies: dict[str, float] | None = None,
     ) -> None:
         super().__init__(elements, cutoff)
         self.config = {
@@ -62,6 +64,7 @@ class MACE(Potential):
             "repulsion": repulsion,
             "scale": scale,
         }
+        self.set_lone_energies(lone_energies)
         count, self.scale = len(self.elements), scale
         self.basis, self.table = RadialBasis(cutoff, **basis), nn.RadialTable(cutoff, lmax)
         self.layers: Any = torch.nn.ModuleList(_Layer(count, lmax, **each) for each in layers)
@@ -91,7 +94,8 @@ class MACE(Potential):
                 parts.append(layer.readout(x)[:, 0])
         if self.repulsion is not None:
             parts.append(self.repulsion(z, species, edge_index, vectors))
-        return self.scale * sum(parts[1:], parts[0]).double() + self.reference.index_select(0, z)
+        learned = self.scale * sum(parts[1:], parts[0]).double()
+        return self._with_references(learned, z, edge_index, vectors)
 
     def prepare(self, data: Data) -> Data:
         data = super().prepare(data)

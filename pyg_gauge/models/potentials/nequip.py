@@ -41,6 +41,7 @@ class NequIP(Potential):
         solid_harmonics: Whether those of degree l are multiplied by the distance to the power l.
         pair_cutoffs: Whether each pair of elements has a shorter cutoff of its own.
         repulsion: Add :class:`~pyg_gauge.nn.ZBL`, with a polynomial envelope of this power.
+        lone_energies: See :meth:`set_lone_energies`.
 
     Attributes:
         scale: The size of the learned energy of each of the ``elements``.
@@ -63,6 +64,7 @@ class NequIP(Potential):
         solid_harmonics: bool = False,
         pair_cutoffs: bool = False,
         repulsion: float | None = None,
+        lone_energies: dict[str, float] | None = None,
     ) -> None:
         super().__init__(elements, cutoff)
         self.config = {
@@ -78,6 +80,7 @@ class NequIP(Potential):
             "pair_cutoffs": pair_cutoffs,
             "repulsion": repulsion,
         }
+        self.set_lone_energies(lone_energies)
         count, fields = len(self.elements), _fields(f"{width}x0e")
         self.basis = BesselBasis(bessels, cutoff, *envelope)
         self.table = nn.RadialTable(cutoff, lmax, self.basis.kinks)
@@ -118,7 +121,7 @@ class NequIP(Potential):
         if self.zbl is not None and self.zbl_power is not None:
             envelope = polynomial_envelope(stretched.norm(dim=1) / self.cutoff, self.zbl_power)
             energies = energies + self.zbl(z, edge_index, vectors.norm(dim=1), envelope)
-        return energies.double() + self.reference.index_select(0, z)
+        return self._with_references(energies.double(), z, edge_index, vectors)
 
 
 class BesselBasis(torch.nn.Module):
