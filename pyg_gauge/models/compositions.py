@@ -80,7 +80,7 @@ class Span:
                 "structures in each."
             )
         remedy = "Train on more varied compositions"
-        if self.entry["is_energy"]:
+        if self.entry.get("is_energy"):
             remedy += ", or give the energies of lone atoms, in the training file or with --e0s"
         return (
             "the training data fix the elements' shares only for combinations of "

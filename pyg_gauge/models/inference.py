@@ -10,6 +10,7 @@ from torch_geometric.data import Batch, Data
 
 from .committee import Committee, pool_results
 from .evaluator import Configuration, Evaluator, flatten
+from .force_field import ForceField
 from .quantities import Quantity, quantities_of
 from .refusals import find_refusals
 
@@ -44,6 +45,8 @@ class Inference:
             return list(map(_pool, zip(*of_members, strict=True)))
         if not self.forces:
             return _forward(model, structures)
+        if not model.sums_atom_energies:
+            return [_differentiate_forward(model, data) for data in structures]
         if model not in self._evaluators:
             self._evaluators[model] = Evaluator(model)
         configurations = [Configuration.of_data(data, model) for data in structures]
@@ -91,6 +94,19 @@ def _forward(model: Any, structures: list[Data]) -> list[Outputs]:
         Outputs([value(each, number) for each in quantities], {}, " ".join(own.values()) or None)
         for number, own in enumerate(refusals)
     ]
+
+
+@torch.no_grad()
+def _differentiate_forward(model: Any, data: Data) -> Outputs:
+    """For a user's own module, which has no energies of atoms."""
+    (found,) = _forward(model, [data])
+    has_volume = "cell" in data and bool(data.cell.det())
+    out = ForceField(model, has_volume)(prepared(model, data))
+    results = {} if found.refusal else {"energy": float(out.energy)}
+    results["forces"] = finite(out.forces.numpy(force=True))
+    if out.stress is not None:
+        results["stress"] = out.stress.numpy(force=True).take([0, 4, 8, 5, 2, 1])
+    return found._replace(results=results)
 
 
 def _pool(members: Sequence[Outputs]) -> Outputs:

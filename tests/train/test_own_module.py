@@ -8,6 +8,7 @@ from frames import LONE, lone, sprung
 from line_task import begin
 from torch_geometric.utils import scatter
 
+from pyg_gauge import models
 from pyg_gauge.datasets import AtomsDataset, from_ase
 from pyg_gauge.models import Calculator, MoleculeNet, load_model
 from pyg_gauge.train import atoms_task, evaluate, fit
@@ -48,6 +49,8 @@ def test_it_is_trained_resumed_loaded_and_simulated(tmp_path):
     error = abs([calculator.get_forces(atoms) for atoms in test] - forces).mean()
     assert 1000 * error == pytest.approx(metrics["force_mae"], rel=1e-3)
     assert error < 0.2 * forces.std() and metrics["mae"] < 50
+    report = models.evaluate(calculator.model, test)
+    assert report.score("forces").mae == pytest.approx(1000 * error, rel=1e-3)
     apart = Atoms("HO", [[0, 0, 0], [0, 0, 4]])
     assert calculator.get_potential_energy(apart) == pytest.approx(LONE["H"] + LONE["O"], abs=1e-6)
 
