@@ -13,6 +13,7 @@ from pyg_gauge.datasets import QM9
 LAYERS = [
     ("64x0e+64x1o+64x2e", 2, 4),
     ("32x0e+32x1o+32x2e", 2, 4),
+    ("48x0e+16x1o+16x2e", 2, 4),
     ("64x0e+64x1o", 1, 4),
     ("128x0e+64x1o+32x2e", 2, 8),
 ]
