@@ -87,10 +87,9 @@ class E3nnHeadProduct(torch.nn.Module):
         )
         # Matrix products with these are the quickest way between heads and their columns.
         heads = torch.eye(ours.heads)
-        self.weight_heads, self.output_heads = (
-            torch.cat([heads.repeat_interleave(width // ours.heads, dim=0) for width in widths])
-            for widths in ([run.mul for run in outputs], [run.dim for run in outputs])
-        )
+        self.weight_heads = heads.repeat(outputs.num_irreps // ours.heads, 1)
+        dims = torch.tensor([2 * degree + 1 for degree in outputs.ls])
+        self.output_heads = self.weight_heads.repeat_interleave(dims, dim=0)
 
     def forward(self, x, senders, harmonics, splines, attention=None):
         weights = splines @ self.radial()

@@ -24,11 +24,12 @@ def cloud(width=10):
 
 
 @both_paths
-def test_equals_e3nn_to_second_order(layer, path):
-    layer.path = path
+def test_equals_e3nn_to_second_order(path):
+    options = {"heads": 2, "lmax": 1, "cutoff": 3.0, "path": path}
+    layer = nn.EquivariantAttention("32x0e+3x1o", "2x0e+2x1o", **options)  # in two strips and one
     torch.nn.init.normal_(layer.query.bias.weight)
     peer = runpy.run_path(str(PEERS))["E3nnAttention"](layer)
-    x, edge_index, vectors = cloud()
+    x, edge_index, vectors = cloud(41)
     arguments = x.requires_grad_(), edge_index, vectors.requires_grad_()
     no_weights = torch.nn.Identity()
     assert_same(*(derivatives(each, arguments, owner=no_weights) for each in (layer, peer)), 1e-10)

@@ -45,8 +45,7 @@ class EquivariantAttention(FusedMessagePassing):
 
     The 1 in the denominator lets a node attend to nothing. The output therefore has two continuous
     derivatives as an edge crosses the cutoff, and is zero at a node without edges. A node's own
-    features are not added. The fused path stores a few numbers for each edge and head, and no key
-    or value.
+    features are not added. The fused path stores no key and no value.
 
     Args:
         in_fields: The input type: e3nn's ``Irreps``, or a string.

@@ -1,8 +1,10 @@
 """The keys, or the values, of attention: a tensor product whose channels are split into heads."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import cast
 
 import torch
@@ -14,6 +16,7 @@ from ...groups.group import Irrep, Representation
 from ...kernels import EdgeProduct, Index, Operand, Segment, Slot, contract
 from ...kernels.forms import monomial
 from ..base.constant import Constant
+from ..base.dense import matrix_form
 from ..nodes.linear import Linear
 from ..spatial.edge_basis import EdgeTerms
 from ..spatial.products import (
@@ -26,6 +29,9 @@ from ..spatial.products import (
 from ..spatial.radial_spline import RadialSpline
 from ..spatial.radial_table import RadialTable
 from .domains import Space, Surface
+
+_VECTOR = 16  # channels that fill the widest vector register
+_MOST_STRIPS = 4
 
 
 def count_irreps(fields: FieldType) -> Counter[Irrep]:
@@ -43,7 +49,7 @@ class HeadProduct(torch.nn.Module):
         in_fields: The senders' type.
         targets: The irreps to make.
         domain: Gives the couplings.
-        heads: Each irrep's channels are rounded up to a multiple of this, and shared out in order.
+        heads: Each irrep's channels are rounded up to a multiple of this, and dealt out in turn.
         edge_dim: The width of invariant ``edge_attr``.
         intervals: The number of pieces of the radial splines.
         radial_hidden: The width of the radial network.
@@ -85,6 +91,9 @@ class HeadProduct(torch.nn.Module):
         self._routes = tuple(route[:2] for route in routes)
         self._couplings = torch.nn.ModuleList(Constant(route.coefficients) for route in routes)
         self._form = self._describe(routes, edge_dim)
+        width = self._form.operands[-1].width
+        self._pattern = Constant(torch.eye(heads).repeat(1, width // heads).flatten())
+        self._repeat_heads = matrix_form(heads, width)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -108,17 +117,12 @@ class HeadProduct(torch.nn.Module):
 
     def split_heads(self, rows: Tensor) -> Tensor:
         """From ``[..., fields.dim]`` to ``[..., heads, fields.dim / heads]``."""
-        runs = self.fields.split(rows)
-        return torch.cat([run.unflatten(-2, (self.heads, -1)).flatten(-2) for run in runs], dim=-1)
+        # A run's channels lie side by side, so every column's head is its number modulo heads.
+        return rows.unflatten(-1, (-1, self.heads)).mT
 
     def join_heads(self, rows: Tensor) -> Tensor:
         """The inverse of :meth:`split_heads`."""
-        runs = self.fields.runs
-        parts = rows.split([count * field.dim // self.heads for count, field in runs], dim=-1)
-        pairs = zip(parts, runs, strict=True)
-        return self.fields.join(
-            [part.unflatten(-1, (-1, field.dim)).flatten(-3, -2) for part, (_, field) in pairs]
-        )
+        return rows.mT.flatten(-2)
 
     def contract(
         self,
@@ -140,40 +144,51 @@ class HeadProduct(torch.nn.Module):
         operands = [self.linear(x), at_receivers, harmonics, terms.spline, self.radial()]
         if edge_attr is not None and self.gate is not None:
             operands += gate_operands(edge_attr, self.gate)
-        return contract(self._form, [*operands, at_heads], edge_index, terms.knot, receivers)
+        pattern = self._pattern.value
+        if at_heads is None:
+            products = contract(self._form, [*operands, None], edge_index, terms.knot)
+            return contract(self._repeat_heads, [None, products, pattern])
+        factors = contract(self._repeat_heads, [at_heads, None, pattern])
+        return contract(self._form, [*operands, factors], edge_index, terms.knot, receivers)
 
     def _describe(self, routes: list[Instruction], edge_dim: int | None) -> EdgeProduct:
-        def by_head(fields: FieldType) -> tuple[Segment, ...]:
-            """A run ``[dim, heads * channels]``, read as ``[dim * heads, channels]``."""
-            heads = self.heads
-            return tuple(Segment(n // heads, field.dim * heads, False) for n, field in fields.runs)
+        """The tensor product, times an edge's number for each channel of a strip."""
 
-        def of_head(table: Tensor, head: int) -> Tensor:
-            wide = table.new_zeros(len(table), self.heads, *table.shape[1:], self.heads)
-            wide[:, head, :, :, head] = table
-            return wide.flatten(3).flatten(0, 1)
+        def in_strips(fields: FieldType) -> tuple[Segment, ...]:
+            """A run ``[dim, strips * channels]``, read as ``[dim * strips, channels]``."""
+            runs = [(count, field.dim, _strips(count, self.heads)) for count, field in fields.runs]
+            return tuple(Segment(count // n, dim * n, False) for count, dim, n in runs)
 
-        x = Operand("x", Index.SENDER, by_head(self.linear.out_fields))
-        out = Operand("out", Index.RECEIVER, by_head(self.fields))
-        instructions = [
-            route._replace(coefficients=of_head(route.coefficients, head))
-            for route in routes
-            for head in range(self.heads)
-        ]
-        weights = [
-            Weights.spline("radial"),
-            *([Weights.gate("gate", edge_dim)] if edge_dim else []),
-        ]
+        x = Operand("x", Index.SENDER, in_strips(self.linear.out_fields))
+        out = Operand("out", Index.RECEIVER, in_strips(self.fields))
+        instructions, visits = [], []
+        for route, (count, _) in zip(routes, self.fields.runs, strict=True):
+            for strip, chosen in enumerate(torch.eye(_strips(count, self.heads)).double()):
+                table = torch.einsum("ijk,s,t->isjkt", route.coefficients, chosen, chosen)
+                instructions.append(route._replace(coefficients=table.flatten(3).flatten(0, 1)))
+                visits.append((route.first, strip))
+        weights = [Weights.spline("radial")]
+        if edge_dim:
+            weights.append(Weights.gate("gate", edge_dim))
         form = tensor_product(x, out, harmonics_operand(self._dims), instructions, weights)
-        last = len(form.operands)
-        paths = tuple(
-            path._replace(factors=(*path.factors, monomial(Slot(last, 0, head))))
-            for head in range(self.heads)
-            for path in form.paths[head :: self.heads]
-        )
-        return EdgeProduct(
-            (*form.operands, Operand.scalars("heads", Index.EDGE, self.heads)), paths
-        )
+
+        widths, last = sorted({path.channels for path in form.paths}), len(form.operands)
+        paths = []
+        # The paths that read one strip of x follow each other, so that it stays in registers.
+        for _, path in sorted(zip(visits, form.paths, strict=True), key=itemgetter(0)):
+            factor = monomial(Slot(last, widths.index(path.channels), 0))
+            paths.append(path._replace(factors=(*path.factors, factor)))
+        factors = Operand("heads", Index.EDGE, tuple(map(Segment, widths)))
+        return EdgeProduct((*form.operands, factors), tuple(paths))
+
+
+def _strips(channels: int, heads: int) -> int:
+    """Into how many equal strips to cut a run, each of whole vectors and with all heads alike.
+
+    The strips share an edge's factors, so more of them need less memory, but more code.
+    """
+    narrowest = math.lcm(_VECTOR, heads)
+    return 1 if channels % narrowest else math.gcd(channels // narrowest, _MOST_STRIPS)
 
 
 def _inner_type(like: FieldType, runs: list[tuple[int, Irrep]]) -> FieldType:
