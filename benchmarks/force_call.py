@@ -18,10 +18,15 @@ PROGRAM = """
 import json, statistics, sys, time
 import numpy as np
 from ase.build import molecule
-from pyg_gauge import models
+from ase.calculators.emt import EMT
+from pyg_gauge import models, train
 
-irreps = "32x0e+16x1o+16x2e+16x3o"
-model = models.MoleculeNet([1, 6, 8], irreps, 3, block="smooth", radial_features=8)
+frames = [molecule("CH3CH2OH") for _ in range(20)]
+for seed, frame in enumerate(frames):
+    frame.rattle(0.05, seed)
+    frame.calc = EMT()
+    frame.get_forces()
+model = train.atoms_task(frames).network  # each checkout's own default
 calculator, generator = models.Calculator(model), np.random.default_rng(0)
 for name in map(str.strip, sys.stdin):
     atoms, times = molecule(name), []

@@ -187,7 +187,7 @@ def qm9_steps(device, sizes):
 
 def force_steps(device, sizes):
     print_header("Forces", "Eager, ms", "Replayed, ms", "Ratio")
-    field = ForceField(MoleculeNet(block="smooth")).to(device)
+    field = ForceField(MoleculeNet()).to(device)
 
     @torch.no_grad()
     def force_call(function, molecule):

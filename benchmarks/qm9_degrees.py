@@ -17,7 +17,7 @@ options = parser.parse_args()
 
 
 def size(irreps):
-    return sum(each.numel() for each in MoleculeNet(irreps=irreps, block="rich").parameters())
+    return sum(each.numel() for each in MoleculeNet(irreps=irreps).parameters())
 
 
 # Scalars make up for the parameters that a lower degree lacks.

@@ -1,5 +1,7 @@
 """One layer of ``MoleculeNet``."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,24 @@ from ..groups import FieldType, field_type
 from ..groups._e3nn import o3
 from ..nn.base.dense import Dense
 
-_BOND_LENGTH = 1.5  # Å
+
+class LayerOptions(NamedTuple):
+    """The arguments of ``MoleculeNet`` that shape each of its layers."""
+
+    bond_length: float | None
+    radial_gain: float
+    pair_rank: int
+    mix_first: bool
+    couple_fields: bool
+    norm_eps: float | None
+
+
+# The models of release 0.3.0 store one of these names in place of the options.
+STORED_BLOCKS = {
+    "basic": LayerOptions(None, 1.0, 0, mix_first=False, couple_fields=False, norm_eps=None),
+    "rich": LayerOptions(1.5, 1.0, 0, mix_first=True, couple_fields=True, norm_eps=1e-5),
+    "smooth": LayerOptions(1.5, 0.3, 0, mix_first=True, couple_fields=True, norm_eps=None),
+}
 
 
 def inner_type(irreps: o3.Irreps) -> FieldType:
@@ -27,35 +46,48 @@ class Interaction(torch.nn.Module):
         irreps_out: o3.Irreps,
         lmax: int,
         cutoff: float,
-        block: str,
+        elements: int,
         radial_features: int | None,
+        options: LayerOptions,
     ) -> None:
         super().__init__()
-        rich, source, target = block != "basic", inner_type(irreps_in), inner_type(irreps_out)
-        self.mix = nn.Linear(source, source, bias=False) if rich and irreps_in.lmax else None
-        bond_length = min(_BOND_LENGTH, cutoff) if rich else None
+        source, target = inner_type(irreps_in), inner_type(irreps_out)
+        mixes = options.mix_first and irreps_in.lmax > 0
+        self.mix = nn.Linear(source, source, bias=False) if mixes else None
         self.conv = nn.TensorProductConv(
             source,
             target,
             lmax,
             cutoff,
-            bond_length=bond_length,
+            bond_length=options.bond_length and min(options.bond_length, cutoff),
             radial_features=radial_features,
-            radial_gain=0.3 if block == "smooth" else 1.0,
+            radial_gain=options.radial_gain,
+            elements=elements if options.pair_rank else None,
+            pair_rank=options.pair_rank or 1,
         )
         # Runs are in order of degree, so the narrower of two types is the start of the wider.
         self.growth = irreps_out.dim - irreps_in.dim
         self.values = nn.Linear(target, target, bias=False)
         self.product = nn.FieldProduct(target)
-        self.coupling = nn.FieldCoupling(target) if rich and irreps_out.lmax > 1 else None
+        couples = options.couple_fields and irreps_out.lmax > 1
+        self.coupling = nn.FieldCoupling(target) if couples else None
         self.width, self.fields = irreps_out[0].mul, irreps_out.num_irreps
         weights = self.fields + (0 if self.coupling is None else self.coupling.num_weights)
         self.gates = perceptron(self.width + self.fields, self.width, weights)
-        self.norm = nn.LayerNorm(target) if block == "rich" else None
+        self.norm = None
+        if options.norm_eps is not None:
+            self.norm = nn.LayerNorm(target, eps=options.norm_eps)
+            # Features of unit size keep it at first.
+            torch.nn.init.constant_(self.norm.weight, (1 + options.norm_eps) ** 0.5)
 
-    def forward(self, x: Tensor, edge_index: Tensor, terms: nn.EdgeTerms) -> Tensor:
+    def forward(
+        self, x: Tensor, edge_index: Tensor, terms: nn.EdgeTerms, species: Tensor
+    ) -> Tensor:
         skip = torch.nn.functional.pad(x, (0, self.growth)) if self.growth else x
-        x = skip + self.conv(x if self.mix is None else self.mix(x), edge_index, terms)
+        sent = x if self.mix is None else self.mix(x)
+        x = skip + self.conv(
+            sent, edge_index, terms, species=species if self.conv.elements else None
+        )
         values = self.values(x)
         invariants = self.product.dot(values, x)
         gates = self.gates(torch.cat([x[:, : self.width], invariants], dim=1))

@@ -1,3 +1,4 @@
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ from .. import nn
 from ..groups._e3nn import o3
 from ._atom_heads import AtomHeads
 from ._exact import ExactBuffers
-from ._interaction import Interaction, inner_type, perceptron
+from ._interaction import STORED_BLOCKS, Interaction, LayerOptions, inner_type, perceptron
 from ._lone_atoms import LoneAtoms, by_symbol
 from ._readouts import READOUTS, Atoms
+from ._repulsion import Repulsion
 from ._states import States, structure_sizes
 from .atomistic import AtomisticModel, Edges, Exchange
 
@@ -37,10 +39,8 @@ class MoleculeNet(AtomisticModel, ExactBuffers):
         cutoff: Their range in Å.
         readout: How atoms add up to the output; the manual lists the choices. A list of those that
             give one number each makes the output ``[graphs, len(readout)]``.
-        block: ``"basic"``, or ``"rich"``, which the training commands use. It adds a linear map
-            before each convolution, logarithmic radial functions, a
-            :class:`~pyg_gauge.nn.FieldCoupling` and a norm. ``"smooth"``, which they use for
-            forces, has no norm and gentler radial functions.
+        block: What models of release 0.3.0 store in place of the options from ``repulsion`` on.
+            It overrides them.
         chiral: Keep only SE(3) symmetry, so that mirror images can differ.
         radial_features: See :class:`~pyg_gauge.nn.TensorProductConv`.
         states: The total charges and spins that it tells apart and accepts, such as
@@ -48,6 +48,16 @@ class MoleculeNet(AtomisticModel, ExactBuffers):
         lone_energies: By element, the exact first output of a neutral atom without neighbours.
         atom_targets: The keys of :meth:`atom_outputs`, each with 1 for a number or 3 for a polar
             vector. With these, the list of read-outs may be empty.
+        repulsion: Treat the first output as an energy in eV, which rises without bound as atoms
+            approach. It is on if that output is a sum; turn it off for any other property.
+        bond_length: See :class:`~pyg_gauge.nn.TensorProductConv`.
+        radial_gain: The same.
+        pair_rank: The same. With 0 the radial functions do not depend on the elements.
+        mix_first: Mix the channels by a linear map before each convolution.
+        couple_fields: Multiply each atom's features by themselves in a
+            :class:`~pyg_gauge.nn.FieldCoupling`, which raises the body order.
+        norm_eps: That of a :class:`~pyg_gauge.nn.LayerNorm` after each layer, or ``None`` for no
+            norm. A large one leaves small features alone, and still bounds the large ones.
 
     Attributes:
         reference: Each element's constant term, by atomic number. It stays in float64.
@@ -67,19 +77,24 @@ class MoleculeNet(AtomisticModel, ExactBuffers):
         layers: int = 4,
         cutoff: float = 5.0,
         readout: str | Sequence[str] = "sum",
-        block: str = "basic",
+        block: str | None = None,
         chiral: bool = False,
         radial_features: int | None = None,
         states: Sequence[Mapping[str, int]] = (),
         lone_energies: Mapping[Any, float] | None = None,
         atom_targets: Mapping[str, int] | None = None,
+        repulsion: bool | None = None,
+        bond_length: float | None = 1.5,
+        radial_gain: float = 1.0,
+        pair_rank: int = 0,
+        mix_first: bool = True,
+        couple_fields: bool = True,
+        norm_eps: float | None = 4.0,
     ) -> None:
         super().__init__(elements, cutoff)
         hidden = o3.Irreps(irreps)
         if [run.ir for run in hidden] != [(n, (-1) ** n) for n in range(len(hidden))] or layers < 1:
             raise ValueError("Expected 'irreps' of the form 'ax0e+bx1o+cx2e...', and layers >= 1")
-        if block not in ("basic", "rich", "smooth"):
-            raise ValueError(f"'block' must be 'basic', 'rich' or 'smooth', got {block!r}")
         self.readout = readout if isinstance(readout, str) else list(readout)
         self.readouts = [readout] if isinstance(readout, str) else list(readout)
         columns = () if isinstance(readout, str) else (len(readout),)
@@ -91,10 +106,21 @@ class MoleculeNet(AtomisticModel, ExactBuffers):
             "layers": layers,
             "cutoff": cutoff,
             "readout": self.readout,
-            "block": block,
             "chiral": chiral,
             "radial_features": radial_features,
         }
+        if block is None:
+            options = LayerOptions(
+                bond_length, radial_gain, pair_rank, mix_first, couple_fields, norm_eps
+            )
+            repulsion = self.readouts[:1] == ["sum"] if repulsion is None else repulsion
+            self.config |= options._asdict() | {"repulsion": repulsion}
+        elif block in STORED_BLOCKS:
+            options, repulsion, self.config["block"] = STORED_BLOCKS[block], False, block
+        else:
+            raise ValueError(f"'block' must be one of {', '.join(STORED_BLOCKS)}, got {block!r}")
+        if (repulsion or lone_energies) and self.readouts[:1] != ["sum"]:
+            raise ValueError("'repulsion' and 'lone_energies' need a first read-out that is a sum")
         scalars, width = hidden[:1], hidden[0].mul
         has_vectors = 3 in (atom_targets or {}).values()
         degree = max(chiral, has_vectors, *(READOUTS[name].degree for name in self.readouts))
@@ -108,8 +134,8 @@ class MoleculeNet(AtomisticModel, ExactBuffers):
         self.register_buffer("scale", torch.ones(columns, dtype=torch.float64))
         self.embedding = torch.nn.Embedding(len(self.elements), width)
         self.layers = torch.nn.ModuleList(
-            Interaction(types[n], types[n + 1], hidden.lmax, cutoff, block, radial_features)
-            for n in range(layers)
+            Interaction(*ends, hidden.lmax, cutoff, len(self.elements), radial_features, options)
+            for ends in itertools.pairwise(types)
         )
         numbers = 1 + any(READOUTS[name].needs_second for name in self.readouts)
         self.head: Any = perceptron(width, width, numbers * len(self.readouts)) if readout else None
@@ -122,6 +148,7 @@ class MoleculeNet(AtomisticModel, ExactBuffers):
         self.twists = nn.PseudoscalarReadout(last, width, None) if handed else None
         self.chiral = chiral
 
+        self.repulsion = Repulsion(cutoff) if repulsion else None
         self.states = States(states, width) if states else None
         self.lone_atoms = LoneAtoms(by_symbol(lone_energies), cutoff) if lone_energies else None
         self.atom_heads = None
@@ -130,8 +157,6 @@ class MoleculeNet(AtomisticModel, ExactBuffers):
             self.conditions, self.config["states"] = self.states.conditions, list(self.states.known)
             self.register_buffer("offsets", self.scale.new_zeros(len(states), len(self.readouts)))
         if lone_energies:
-            if self.readouts[:1] != ["sum"]:
-                raise ValueError("'lone_energies' need a first read-out that is a sum")
             self.config["lone_energies"] = by_symbol(lone_energies)
         if atom_targets:
             self.atom_heads = AtomHeads(atom_targets, last, width, len(self.elements))
@@ -198,13 +223,14 @@ class MoleculeNet(AtomisticModel, ExactBuffers):
         exchange: Exchange | None = None,
         states: Tensor | None = None,
     ) -> Tensor:
-        x = self.embedding.weight.index_select(0, self.species.index_select(0, z))
+        species = self.species.index_select(0, z)
+        x = self.embedding.weight.index_select(0, species)
         if self.states is not None and states is not None:
             x = x + self.states.features.index_select(0, states)
         vectors = vectors.to(torch.promote_types(x.dtype, torch.float32))
         terms = self.layers[0].conv.edge_basis(vectors)  # type: ignore[operator, union-attr]
         for depth, layer in enumerate(self.layers):
-            x = layer(exchange(x) if exchange and depth else x, edge_index, terms)
+            x = layer(exchange(x) if exchange and depth else x, edge_index, terms, species)
         return x
 
     def _head(self, x: Tensor) -> tuple[Tensor, Any]:
@@ -226,7 +252,10 @@ class MoleculeNet(AtomisticModel, ExactBuffers):
         """What each atom brings to one output, with all constants."""
         z, scaling = graphs.z, READOUTS[self.readouts[output]].scaling
         reference = self.reference.view(len(self.species), -1)[:, output]
-        terms = numbers[:, output] * self.scale.view(-1)[output] + reference[z]
+        terms = numbers[:, output] * self.scale.view(-1)[output]
+        if self.repulsion is not None and output == 0:
+            terms = self.repulsion(terms, z, graphs.edges)
+        terms = terms + reference[z]
         if graphs.states is not None and scaling is not None:
             offsets = self.offsets[:, output].index_select(0, graphs.states)
             terms = terms + (offsets / structure_sizes(graphs.batch) if scaling else offsets)

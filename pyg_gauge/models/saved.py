@@ -131,6 +131,8 @@ def _build(description: dict[str, Any], module: torch.nn.Module | None, folder: 
     if name != OwnPotential.__name__:
         if module is not None:
             raise _WrongModule(f"{folder} holds a {name}, and no weights for a module of your own")
+        if name == MoleculeNet.__name__ and "norm_eps" not in config:
+            config = {"block": "basic"} | config  # the first models name no block
         return ARCHITECTURES[name](**config)
     if module is None:
         raise _WrongModule(

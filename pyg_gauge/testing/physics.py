@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
+from ..elements import symbol
 from ..models import Energetics, ForceField
 from ._compare import seeded_float64
 from .euclidean import assert_equivariant
 
 _STEP = 1e-5
+_CORE = 0.3, 0.15, 0.07, 0.03  # Å; at the first, any two nuclei repel by 10 eV or more
+_MOST_ELEMENTS = 6  # whose pairs are pushed together
 
 
 def assert_physical(
@@ -25,12 +28,14 @@ def assert_physical(
     reflections: bool = True,
     periodic: bool = True,
     seed: int = 0,
+    repulsive: bool | None = None,
 ) -> None:
     """Check a float64 copy of a model that maps a ``Batch`` to an energy for each graph.
 
     Forces and stress must match finite differences, and be smooth at the cutoff. Distant fragments
     and the cells of a supercell must add up. Lone atoms, empty graphs, linear molecules, slabs and
-    atoms outside their cell must be right, and NaN or coincident atoms must be refused.
+    atoms outside their cell must be right, and NaN or coincident atoms must be refused. The energy
+    must rise without bound as two atoms approach, or as a cell shrinks.
 
     Args:
         model: It gets ``z``, ``pos`` and ``batch``, and ``cell`` and ``pbc`` for crystals.
@@ -41,6 +46,8 @@ def assert_physical(
         reflections: Whether mirror images have the same output.
         periodic: Check crystals too.
         seed: Chooses the structures.
+        repulsive: Check that rise, which suits only an energy. By default it is checked for an
+            ``extensive`` output.
     """
     elements = elements or model.elements  # type: ignore[assignment]
     cutoff = cutoff or model.cutoff  # type: ignore[assignment]
@@ -54,6 +61,8 @@ def assert_physical(
         if periodic:
             _check_stress(probe)
             _check_cells(probe, extensive)
+        if extensive if repulsive is None else repulsive:
+            _check_repulsion(probe, periodic)
 
 
 class _Probe:
@@ -203,3 +212,34 @@ def _check_cells(probe: _Probe, extensive: bool) -> None:
     _expect_same(probe(slab).energy, probe(vacuum).energy, rule)
     free, plain = _changed(crystal, pbc=~crystal.pbc), Data(z=crystal.z, pos=crystal.pos)
     _expect_same(probe(free).energy, probe(plain).energy, "A cell is used although 'pbc' is false")
+
+
+def _expect_wall(energies: Tensor, what: str) -> None:
+    """The steps between energies at distances that halve grow if there is a pole."""
+    steps = energies.diff()
+    if not ((steps > 0).all() and (steps.diff() > 0).all()):
+        raise AssertionError(
+            f"The energy does not rise without bound as {what}: it goes through "
+            f"{', '.join(f'{each:.4g}' for each in energies.tolist())}. If the output is no "
+            "energy, pass repulsive=False."
+        )
+
+
+def _check_repulsion(probe: _Probe, periodic: bool) -> None:
+    cluster = probe.cluster()
+    direction = torch.nn.functional.normalize(-torch.rand(1, 3))  # away from the other atoms
+    chosen = probe.elements[torch.randperm(len(probe.elements))[:_MOST_ELEMENTS]]
+    for pair in torch.combinations(chosen, with_replacement=True):
+        z = torch.cat([pair, cluster.z[1:]])
+        places = (torch.cat([cluster.pos[:1] + r * direction, cluster.pos]) for r in _CORE)
+        crowded = [Data(z=z, pos=pos) for pos in places]
+        names = " and ".join(map(symbol, pair.tolist()))
+        for graphs in (crowded, [Data(z=pair, pos=each.pos[:2]) for each in crowded]):
+            _expect_wall(probe(*graphs).energy, f"{names} approach")
+    if periodic:
+        crystal = probe.crystal()
+        shrunk = [
+            _changed(crystal, pos=share * crystal.pos, cell=share * crystal.cell)
+            for share in (0.4, 0.3, 0.22, 0.16)
+        ]
+        _expect_wall(probe(*shrunk).energy, "a cell shrinks")

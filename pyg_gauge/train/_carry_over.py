@@ -13,7 +13,7 @@ from .references import Batches, Fit, as_number, constants_of, fit_constants, se
 # Their rows stand for elements or states.
 _TABLES = {
     *("reference", "scale", "offsets", "embedding.weight", "states.features"),
-    *("atom_heads.shift", "atom_heads.scale"),
+    *("atom_heads.shift", "atom_heads.scale", "repulsion.radii", "repulsion.most_seen"),
 }
 
 

@@ -6,10 +6,10 @@ from typing import Any
 FORCE_MODEL: dict[str, Any] = {
     "irreps": "32x0e+16x1o+16x2e+16x3o",
     "layers": 3,
-    "block": "smooth",
     "radial_features": 8,
+    "radial_gain": 0.3,
 }
-PROPERTY_MODEL: dict[str, Any] = {"block": "rich"}
+PROPERTY_MODEL: dict[str, Any] = {}
 
 
 def network(forces: bool) -> dict[str, Any]:

@@ -87,7 +87,7 @@ def molecule_net(
     """A new network with fitted constants, and with the weights of ``source`` if there is one."""
     model, survey = MoleculeNet(**config), portions.learned.survey
     batches, bases = sample_for_constants(model, portions, targets, lone)
-    fits, spreads = calibrate(model, batches), calibrate_atom_heads(model, batches)
+    fits, spreads = calibrate(model, batches, source), calibrate_atom_heads(model, batches)
     if survey.force_size:
         model.scale.view(-1)[0] = survey.force_size
     if source is not None:

@@ -217,7 +217,12 @@ class _Builder:
                 raise ValueError("A module of your own has its own read-out")
             shape: Any = self.shape | {"lone_energies": self.lone.energies}
             return _own_module.network(OwnPotential(module, self.elements, **shape), *data)
+        # A source's lack of a repulsion counts only if it goes on as the same potential.
+        is_chosen = self.source is None or self.continues
+        repels = self.shape.get("repulsion", True) or not is_chosen
+        is_energy = any(each.is_energy for each in self.targets) and self.outputs[0] == "sum"
         of_the_data = {
+            "repulsion": repels and is_energy,
             "elements": self.elements,
             "readout": self.outputs[0] if len(self.outputs) == 1 else self.outputs,
             "states": self.states,

@@ -14,7 +14,7 @@ from ..datasets.qm9 import Target
 from ..models import MoleculeNet, load_model
 from ._defaults import PROPERTY_MODEL
 from ._generated_geometry import generated_splits
-from ._structures import structure_split
+from ._structures import Survey, structure_split
 from .references import calibrate
 from .task import Recipe, Task, fingerprint
 
@@ -25,6 +25,7 @@ _READOUTS = {
     **dict.fromkeys(["homo", "lumo", "gap"], "attention"),
     TENSOR.name: "tensor",
 }
+_ENERGIES = "U0", "U", "H", "G"
 
 # Test MAE after full GPU training, in the order of QM9.targets: table 3 of arXiv 2102.09844, and
 # for PaiNN the comparison that Equiformer's authors present.
@@ -68,11 +69,13 @@ def qm9_task(
         dataset.slices["z"].numpy(),
     )
     source = None if fine_tune is None else _source(fine_tune, chosen.name, config)
-    defaults = {"readout": _READOUTS.get(chosen.name, "sum"), **PROPERTY_MODEL}
+    is_energy = chosen.name in _ENERGIES
+    defaults = {"readout": _READOUTS.get(chosen.name, "sum"), "repulsion": is_energy}
+    defaults |= PROPERTY_MODEL
     torch.manual_seed(seed)
     model = MoleculeNet(**(defaults if source is None else source.config) | config)
-    train = molecules.collate(members["train"])
-    (fit,) = calibrate(model, lambda: [train])
+    survey = Survey(molecules, members["train"])
+    (fit,) = calibrate(model, survey.batches)
     options: dict[str, Any] = {"seed": seed}
     if source is not None:
         model.load_state_dict(source.state_dict())
@@ -109,7 +112,7 @@ def qm9_task(
             "target": chosen.name,
             "unit": chosen.unit,
             "geometry": "generated" if geometry == "rdkit" else "given",
-            "max_heavy_atoms": int(train.batch[train.z > 1].bincount().max()),
+            "max_heavy_atoms": survey.max_heavy_atoms,
         },
     ).built_by(Recipe(options, config.keys(), rebuild))
 

@@ -88,13 +88,22 @@ def as_number(values: Tensor, readout: str) -> Tensor:
     return values.norm(dim=1, keepdim=True) if readout == "vector" else values
 
 
-def calibrate(model: MoleculeNet, batches: Batches) -> list[Fit]:
-    """Set the model's element constants and scales, and return the fit of each read-out."""
+def calibrate(model: MoleculeNet, batches: Batches, source: MoleculeNet | None = None) -> list[Fit]:
+    """Set the model's repulsion, element constants and scales, and return each read-out's fit.
+
+    A model that will take the weights of ``source`` needs the repulsion that they learned beside.
+    """
     fits = []
+    if model.repulsion is not None:
+        inherited = () if source is None else (source.repulsion, source.elements)
+        model.repulsion.fit(lambda: ((b.z, model.edges(b)) for b in batches()), *inherited)
     for column, name in enumerate(model.readouts):
 
         def unexplained(batch: Data, column: int = column, name: str = name) -> Tensor:
             values = as_number(batch.y, name)[:, column]
+            if column == 0 and model.repulsion is not None:
+                repulsions = model.repulsion.energies(batch.z, model.edges(batch))
+                return values.index_add(0, batch.batch, repulsions.to(values), alpha=-1)
             if not name.endswith("extent"):
                 return values
             zero = values.new_zeros(len(batch.z))  # neutral atoms already give most of it

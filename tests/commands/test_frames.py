@@ -18,7 +18,7 @@ ENERGY = {"target": "energy", "unit": "eV", "forces": True, "strict": False}
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save_model(MoleculeNet((1, 8, 29), "8x0e+4x1o+4x2e", 2, block="rich").double(), "run", ENERGY)
+    save_model(MoleculeNet((1, 8, 29), "8x0e+4x1o+4x2e", 2).double(), "run", ENERGY)
     return tmp_path
 
 

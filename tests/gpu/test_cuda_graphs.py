@@ -221,7 +221,7 @@ def test_a_replay_sorts_its_edges_once_unless_it_edits_them(model, sorts, monkey
 
 
 def small_model():
-    return MoleculeNet((1, 8), "8x0e+4x1o+4x2e", 2, block="smooth")
+    return MoleculeNet((1, 8), "8x0e+4x1o+4x2e", 2)
 
 
 @pytest.mark.cuda

@@ -214,7 +214,7 @@ def no_launches(monkeypatch):
 @pytest.mark.triton
 @pytest.mark.usefixtures("no_launches")
 def test_a_force_call_neither_reads_nor_uploads_values():
-    model = MoleculeNet((1, 8), "8x0e+4x1o+4x2e", 2, block="rich")
+    model = MoleculeNet((1, 8), "8x0e+4x1o+4x2e", 2)
     data = model.prepare(Data(z=torch.tensor([1, 8, 1]), pos=torch.eye(3))).to("meta")
     field = ForceField(model).to("meta")
     with use_backend("triton"):

@@ -45,7 +45,7 @@ def check(replay, *arguments, twin=None, tolerance=0):
 
 @pytest.fixture
 def field():
-    return ForceField(MoleculeNet((1, 2), "8x0e+4x1o+4x2e", 2, cutoff=2.5, block="rich"))
+    return ForceField(MoleculeNet((1, 2), "8x0e+4x1o+4x2e", 2, cutoff=2.5))
 
 
 def test_training_on_forces_at_sizes_that_were_never_recorded(field):

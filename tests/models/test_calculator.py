@@ -16,7 +16,7 @@ from pyg_gauge.models import Calculator, MoleculeNet, save_model
 
 @pytest.fixture
 def model():
-    return MoleculeNet((1, 6, 8, 14), "8x0e+4x1o+4x2e", 2, block="rich").double()
+    return MoleculeNet((1, 6, 8, 14), "8x0e+4x1o+4x2e", 2).double()
 
 
 def test_forces_and_stress_equal_ases_finite_differences(model, tmp_path):

@@ -49,10 +49,10 @@ class Pairs(torch.nn.Module):
     ("options", "claims"),
     [
         ({}, {}),
-        ({"block": "rich"}, {}),
-        ({"block": "smooth"}, {}),
+        ({"pair_rank": 2, "radial_gain": 0.3}, {}),
+        ({"repulsion": False, "norm_eps": None, "mix_first": False}, {"repulsive": False}),
         ({"chiral": True}, {"reflections": False}),
-        ({"readout": "pseudoscalar"}, {"reflections": False}),
+        ({"readout": "pseudoscalar"}, {"reflections": False, "repulsive": False}),
         ({"readout": "mean"}, {"extensive": False}),
         ({"readout": "attention"}, {"extensive": False}),
         ({"readout": ["sum", "attention"]}, {}),
@@ -66,12 +66,12 @@ def test_our_models_are_physical(options, claims):
 
 
 def test_the_shipped_model_is_physical():
-    assert_physical(load_pretrained(), periodic=False)
+    assert_physical(load_pretrained(), periodic=False, repulsive=False)
 
 
 def test_a_users_model_is_physical():
-    assert_physical(OwnModel(), transform=RadiusGraph(4.0))
-    assert_physical(Pairs(lambda r: (4 - r) ** 3), transform=RadiusGraph(4.0))
+    assert_physical(OwnModel(), transform=RadiusGraph(4.0), repulsive=False)
+    assert_physical(Pairs(lambda r: (4 - r) ** 3 / r), transform=RadiusGraph(4.0))
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,8 @@ def test_a_users_model_is_physical():
         (lambda r: 1 / r, "energy jumps"),
         (lambda r: 4 - r, "Forces jump"),
         (lambda r: (4 - r) ** 3 * r.detach(), "finite differences"),
+        (lambda r: (4 - r) ** 3, "rise without bound as H and H approach"),
+        (lambda r: (4 - r) ** 3 * (1 / r - 0.4 * r * r), "rise without bound as a cell shrinks"),
     ],
 )
 def test_the_suite_finds_faults(energy, message):
@@ -102,7 +104,7 @@ def test_forces_and_stress_equal_ases_lennard_jones():
 
 
 def test_training_on_forces_stays_fused_and_equals_the_message_path(monkeypatch):
-    model = small_model(block="rich").double()
+    model = small_model().double()
     batch = Batch.from_data_list([from_ase(bulk("Si").repeat((1, 1, 2)))] * 2)
     batch.pos += 0.1 * torch.randn_like(batch.pos)
 

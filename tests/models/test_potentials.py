@@ -65,7 +65,9 @@ def test_it_agrees_with_its_package_and_is_saved_whole(name, tmp_path, portable)
 
 @pytest.mark.parametrize("name", ["sevennet-fidelities.pth", "nequix.nqx", "nequip.ckpt"])
 def test_it_is_physical(name, portable):
-    testing.assert_physical(load(name), reflections=not name.startswith("sevennet"))
+    testing.assert_physical(
+        load(name), reflections=not name.startswith("sevennet"), repulsive=False
+    )
 
 
 def test_forces_are_replayed_and_keep_no_sums_for_the_weights():

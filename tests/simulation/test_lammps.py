@@ -64,7 +64,7 @@ def run_lammps(folder, ranks, script, *options):
 
 @pytest.fixture
 def model(tmp_path):
-    model = MoleculeNet((1, 6, 14), "8x0e+4x1o+4x2e", 3, cutoff=4.0, block="rich").double()
+    model = MoleculeNet((1, 6, 14), "8x0e+4x1o+4x2e", 3, cutoff=4.0).double()
     model.reference[14] = -5.0
     save_model(model, tmp_path / "run")
     for name, atoms in structures().items():

@@ -14,7 +14,7 @@ torch_sim = pytest.importorskip("torch_sim")
 def model():
     from pyg_gauge.simulation.torch_sim import TorchSimModel
 
-    return TorchSimModel(MoleculeNet(range(1, 30), "8x0e+4x1o", 2, block="rich").double())
+    return TorchSimModel(MoleculeNet(range(1, 30), "8x0e+4x1o", 2).double())
 
 
 def test_torch_sims_own_checks(model):

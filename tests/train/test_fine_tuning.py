@@ -50,7 +50,7 @@ def test_a_checkpoint_is_trained_resumed_and_saved_with_all_its_elements(tmp_pat
 
 @pytest.mark.parametrize("kind", ["imported", "ours"])
 def test_another_zero_of_energy_costs_nothing_and_other_elements_stay(kind):
-    source = MoleculeNet((1, 6, 8), "8x0e+4x1o", 2, block="smooth")
+    source = MoleculeNet((1, 6, 8), "8x0e+4x1o", 2)
     source = load_model(CHECKPOINT, "pbe") if kind == "imported" else source
     source.reference[8], calculator = -2000.0, Calculator(source)
     task = atoms_task(frames := labelled(bulk("C"), calculator, -9000), fine_tune=source)

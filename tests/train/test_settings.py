@@ -40,7 +40,7 @@ def test_a_change_of_the_default_network_and_readout(tmp_path, monkeypatch):
     frames = [f"2\nsize={n % 5} kind={'ab'[n % 2]}\nH 0 0 0\nH 0 0 0.{70 + n}\n" for n in range(20)]
     (tmp_path / "a.xyz").write_text("".join(frames))
     dataset = AtomsDataset(tmp_path / "a.xyz", targets="size", classes="kind")
-    monkeypatch.setattr(_defaults, "PROPERTY_MODEL", MOLECULE_NET | {"block": "rich"})
+    monkeypatch.setattr(_defaults, "PROPERTY_MODEL", MOLECULE_NET | {"norm_eps": 1e-5})
     expected = fit(atoms_task(dataset), out=tmp_path / "whole", steps=8)
     begin(atoms_task(dataset), tmp_path / "run")
 
