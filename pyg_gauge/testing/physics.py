@@ -11,6 +11,7 @@ from torch_geometric.data import Batch, Data
 
 from ..elements import symbol
 from ..models import Energetics, ForceField
+from ..models.refusals import refusing_nothing
 from ._compare import seeded_float64
 from .euclidean import assert_equivariant
 
@@ -53,7 +54,9 @@ def assert_physical(
     cutoff = cutoff or model.cutoff  # type: ignore[assignment]
     assert elements is not None and cutoff is not None
     with seeded_float64(seed):
-        probe = _Probe(copy.deepcopy(model).double().eval(), elements, cutoff, transform)
+        # The probes' compositions are arbitrary, and only differences of energy are checked.
+        exact = refusing_nothing(copy.deepcopy(model).double().eval())
+        probe = _Probe(exact, elements, cutoff, transform)
         _check_forces(probe, reflections)
         _check_cutoff(probe)
         _check_fragments(probe, extensive)

@@ -7,9 +7,10 @@ from ase.calculators.emt import EMT
 from torch.testing import assert_close
 from torch_geometric.data import Batch
 
-from pyg_gauge.datasets import from_ase
+from pyg_gauge.datasets import AtomsDataset, from_ase
 from pyg_gauge.elements import COVALENT_RADII
 from pyg_gauge.models import MoleculeNet
+from pyg_gauge.testing import assert_physical
 from pyg_gauge.train import atoms_task
 
 SMALL = {"irreps": "8x0e+4x1o", "layers": 2}
@@ -82,8 +83,6 @@ def test_fine_tuning_keeps_what_was_trusted():
 
 
 def test_only_an_energy_has_one(tmp_path):
-    from pyg_gauge.datasets import AtomsDataset
-
     (tmp_path / "a.xyz").write_text(
         "".join(f"2\nsize={n % 5}\nH 0 0 0\nH 0 0 0.{70 + n}\n" for n in range(20))
     )
@@ -93,3 +92,14 @@ def test_only_an_energy_has_one(tmp_path):
     assert MoleculeNet(readout="mean", **SMALL).repulsion is None
     with pytest.raises(ValueError, match="that is a sum"):
         MoleculeNet(readout="mean", repulsion=True)
+
+
+def test_a_model_that_places_one_composition_is_physical():
+    frames = crystals()
+    for frame in frames:
+        frame.symbols[0] = "Au"
+        frame.calc = EMT()
+        frame.get_forces()
+    task = atoms_task(frames, **SMALL)
+    task.network.info = task.info
+    assert_physical(task.network)
