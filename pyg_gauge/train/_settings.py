@@ -12,7 +12,7 @@ Settings = dict[str, Any]
 
 _BUDGET = "minutes", "steps"
 # Release 0.3.0 stored no options, and had only these.
-_OLD_OPTIONS = {"seed", "valid_share", "keep_outliers", "fine_tune"}
+_OLD_OPTIONS = {"seed", "valid_share", "keep_outliers", "fine_tune", "rotation"}
 _NUMBER = int | float
 # What every run.json has. A setting that a folder does not store cannot be compared.
 _TYPES = {

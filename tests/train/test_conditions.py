@@ -26,7 +26,7 @@ def with_charge(atoms, charge):
 
 def test_the_charge_is_learned_and_other_values_are_refused(tmp_path):
     frames = ions()
-    task = atoms_task(frames + lone("HCO"), frames, valid=frames, **SMALL)
+    task = atoms_task(frames + lone("HCO"), frames, valid=frames, repulsion=False, **SMALL)
     assert any("told the charge" in each for each in task.remarks)
     assert not any("does not see" in each or "unused" in each for each in task.remarks)
     assert task.network.offsets[1].item() == pytest.approx(12, abs=0.1)

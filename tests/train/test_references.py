@@ -103,7 +103,7 @@ def test_a_held_out_formula_is_placed():
 
 @pytest.mark.parametrize("shift", [0, 500])
 def test_fine_tuning_keeps_what_is_still_true(shift):
-    source = untrained(sprung(["H2O", "CH4", "C2H6", "CH3OH"], 3), e0s=LONE)
+    source = untrained(sprung(["H2O", "CH4", "C2H6", "CH3OH"], 3), e0s=LONE, repulsion=False)
     source.scale.fill_(0.01)  # as if it had learned
     frames = sprung(["CH3CH2OH"], 12)
     for atoms in frames:
