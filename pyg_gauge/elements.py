@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 _SYMBOLS = """
     H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se Br
     Kr Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb Dy Ho
@@ -21,7 +23,7 @@ _RADII = """
 
 MAX_ATOMIC_NUMBER = len(_SYMBOLS)
 # By atomic number. Heavier elements, whose radii are unknown, get 2 Å.
-COVALENT_RADII = (0.0, *map(float, _RADII), *[2.0] * (MAX_ATOMIC_NUMBER - len(_RADII)))
+COVALENT_RADII = np.array([0, *map(float, _RADII), *[2] * (MAX_ATOMIC_NUMBER - len(_RADII))])
 _NUMBERS = {each.upper(): z for z, each in enumerate(_SYMBOLS, 1)} | {"D": 1}
 
 

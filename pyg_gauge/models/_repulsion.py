@@ -39,7 +39,7 @@ class Repulsion(torch.nn.Module):
     def __init__(self, cutoff: float) -> None:
         super().__init__()
         self.cutoff, self.zbl = cutoff, nn.ZBL()
-        self.register_buffer("radii", torch.tensor(COVALENT_RADII))
+        self.register_buffer("radii", torch.tensor(COVALENT_RADII.tolist()))
         self.register_buffer("most_seen", torch.full_like(self.radii, _MOST_BEFORE_TRAINING))
 
     def energies(self, z: Tensor, edges: Edges) -> Tensor:

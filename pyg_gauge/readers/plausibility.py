@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..elements import MAX_ATOMIC_NUMBER, symbol
+from ..elements import COVALENT_RADII, MAX_ATOMIC_NUMBER, symbol
 from ..geometry import edge_vectors, find_neighbors
 from .structures import Entries, Structure
 
@@ -56,8 +56,6 @@ def _check(structure: Structure, strict: bool) -> None:
 
 def _doubt(structure: Structure) -> tuple[str, str]:
     """A key of ``DOUBTS`` and the words of its refusal, which are empty if all is well."""
-    from ase.data import covalent_radii
-
     z, data = structure.arrays["z"], structure.to_data()
     pos, cell = data.pos, data.get("cell")
     edges, shift = find_neighbors(pos, _LONGEST_BOND, None, cell, data.get("pbc"))
@@ -67,7 +65,7 @@ def _doubt(structure: Structure) -> tuple[str, str]:
         question = "Are the units Å?" if cell is None else "Are the cell and the units right?"
         return "close", f"Atoms {a} and {b} are {shortest:.2f} Å apart. {question}"
     # Pauling's bond order, from how much shorter a bond is than a single one.
-    (sender, receiver), single = z[ends], covalent_radii[z[ends]].sum(axis=0)
+    (sender, receiver), single = z[ends], COVALENT_RADII[z[ends]].sum(axis=0)
     orders = np.exp((single - lengths) / 0.3) * (lengths < single + 0.45)
     if len(z) > 1 and cell is None and not orders.any():
         return "unbonded", "No two atoms are close enough to be bonded. Are the units Å?"

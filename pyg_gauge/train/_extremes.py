@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
+from ..elements import COVALENT_RADII
 from ..geometry import edge_vectors, find_neighbors
 
 _COULOMB = 14.4  # eV Å between two unit charges
@@ -25,9 +26,7 @@ class Packing(NamedTuple):
 
 
 def packing_of(structure: Data) -> Packing:
-    from ase.data import covalent_radii
-
-    z, radii = structure.z, torch.from_numpy(covalent_radii[structure.z.numpy()])
+    z, radii = structure.z, torch.from_numpy(COVALENT_RADII[structure.z.numpy()])
     cell, pbc = getattr(structure, "cell", None), getattr(structure, "pbc", None)
     pairs, shift = find_neighbors(structure.pos, 2 * _REACH * float(radii.max()), None, cell, pbc)
     distances = edge_vectors(structure.pos, pairs, shift, cell).norm(dim=1)

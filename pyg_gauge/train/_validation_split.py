@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..datasets._flat import FlatStructures
-from ..elements import MAX_ATOMIC_NUMBER
+from ..elements import COVALENT_RADII, MAX_ATOMIC_NUMBER
 from ..geometry import edge_vectors, find_neighbors
 
 _LARGEST_SHARE = 0.25  # that whole molecules may take, if less was asked for
@@ -76,12 +76,10 @@ def _mix(values: np.ndarray) -> np.ndarray:
 
 def _hashes(batch: Data, rounds: int | None) -> np.ndarray:
     """A hash that looks ``rounds`` bonds far from each atom, or 0 for what stands alone."""
-    from ase.data import covalent_radii
-
     z, graph = batch.z.numpy(), batch.batch.numpy()
     colours = _mix(z.astype(np.uint64))
     if rounds:
-        reach = 1.3 * torch.from_numpy(covalent_radii[z])
+        reach = 1.3 * torch.from_numpy(COVALENT_RADII[z])
         pairs = find_neighbors(batch.pos, 2 * float(reach.max()), batch.batch).edge_index
         bonded = edge_vectors(batch.pos, pairs).norm(dim=1) < reach[pairs].sum(dim=0)
         senders, receivers = pairs[:, bonded].numpy()

@@ -38,7 +38,7 @@ def crystals(symbol="Cu", squeeze=1.0):
 def test_radii_are_ases():
     from ase.data import covalent_radii
 
-    assert COVALENT_RADII[1:97] == tuple(covalent_radii[1:97])
+    assert COVALENT_RADII[1:97].tolist() == covalent_radii[1:97].tolist()
 
 
 def test_close_nuclei_repel_as_coulomb_says():
