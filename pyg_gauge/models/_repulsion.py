@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardtanh
 
 from .. import nn
 from ..elements import COVALENT_RADII
@@ -27,6 +28,8 @@ class Repulsion(torch.nn.Module):
     beyond the most that training has seen, the learned energy is replaced by a constant, so it
     cannot outgrow the repulsion. Within the training data it is left exactly as it is.
 
+    Powers are written as products, which a replayed step runs far sooner.
+
     Attributes:
         radii: By atomic number, in Å. They are covalent, or larger if training shows that an
             element keeps its distance, as a noble gas does.
@@ -45,16 +48,16 @@ class Repulsion(torch.nn.Module):
     def energies(self, z: Tensor, edges: Edges) -> Tensor:
         """Each atom's half of the repulsion of its pairs, ``[N]``."""
         lengths, bonds = self._lengths_and_bonds(z, edges)
-        reach = (_REACH * bonds).clamp(max=self.cutoff)
-        room = (1 - (lengths / reach).square()).clamp(min=0)
-        return self.zbl(z, edges.index, lengths, room.pow(3))
+        share = lengths / (_REACH * bonds).clamp(max=self.cutoff)
+        room = torch.relu(1 - share * share)
+        return self.zbl(z, edges.index, lengths, room * room * room)
 
     def forward(self, learned: Tensor, z: Tensor, edges: Edges) -> Tensor:
         """Each atom's energy above its element's constant, from what the network says of it."""
         repulsion = self.energies(z, edges).to(learned.dtype)
         crowding = repulsion / self.most_seen.index_select(0, z)
-        way = ((crowding - _TRUSTED) / (_UNTRUSTED - _TRUSTED)).clamp(0, 1)
-        dropped = way.pow(3) * (10 + way * (6 * way - 15))  # with continuous second derivatives
+        way = hardtanh((crowding - _TRUSTED) / (_UNTRUSTED - _TRUSTED), 0, 1)
+        dropped = way * way * way * (10 + way * (6 * way - 15))  # smooth to second order
         return learned + dropped * (_UNBOUND - learned) + repulsion
 
     @torch.no_grad()

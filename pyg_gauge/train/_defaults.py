@@ -5,7 +5,7 @@ from typing import Any
 
 FORCE_MODEL: dict[str, Any] = {
     "irreps": "32x0e+16x1o+16x2e+16x3o",
-    "layers": 3,
+    "layers": 4,
     "radial_features": 8,
     "radial_gain": 0.3,
 }
@@ -18,7 +18,7 @@ def network(forces: bool) -> dict[str, Any]:
 
 
 def learning_rate(forces: bool, fine_tuning: bool) -> float:
-    return (1e-2 if forces else 5e-3) / (3 if fine_tuning else 1)
+    return (6e-3 if forces else 5e-3) / (3 if fine_tuning else 1)
 
 
 def batch_size(forces: bool, mean_atoms: float, share: float = 1.0) -> int:

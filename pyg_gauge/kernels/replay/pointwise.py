@@ -35,6 +35,7 @@ _OPS: dict[Any, tuple[str, Callable[..., Any]]] = {
         for name in ("add", "sub", "mul", "div", "neg")
         for op in (getattr(aten, name), getattr(aten, f"{name}_"))
     },
+    aten.rsub: ("sub", lambda *operands: operands[::-1]),
     **dict.fromkeys([aten.clone, to_copy_op], ("copy", lambda x: [x])),
     **dict.fromkeys([aten.copy_, aten.fill_], ("copy", lambda out, x, *_: [x])),
     **dict.fromkeys([aten.zeros, aten.zeros_like, aten.new_zeros], ("copy", lambda *_: [0])),

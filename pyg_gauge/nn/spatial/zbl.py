@@ -33,7 +33,8 @@ class ZBL(torch.nn.Module):
     ) -> None:
         super().__init__()
         # Each of a pair's two edges brings half of its energy.
-        self.terms = tuple((coulomb * c / 2, d) for c, d in zip(coefficients, decays, strict=True))
+        self.factors = Constant(coulomb / 2 * torch.tensor(coefficients, dtype=torch.float64))
+        self.rates = Constant(-torch.tensor(decays, dtype=torch.float64))
         charges = torch.arange(MAX_ATOMIC_NUMBER + 1, dtype=torch.float64)
         self.screening = Constant(charges**exponent / length)
 
@@ -51,6 +52,6 @@ class ZBL(torch.nn.Module):
         reduced = lengths * (
             screening.index_select(0, sender) + screening.index_select(0, receiver)
         )
-        parts = [factor * torch.exp(reduced * -decay) for factor, decay in self.terms]
-        potential = sum(parts[1:], parts[0]) * charge.index_select(0, sender) * envelope / lengths
+        terms = torch.exp(reduced[:, None] * self.rates.like(lengths)) * self.factors.like(lengths)
+        potential = terms.sum(dim=1) * charge.index_select(0, sender) * envelope / lengths
         return charge * torch.zeros_like(charge).index_add(0, receiver, potential)
