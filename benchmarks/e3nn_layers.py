@@ -38,7 +38,7 @@ class E3nnConv(torch.nn.Module):
 
     def __init__(self, irreps_in, irreps_out, lmax, cutoff=5.0, product=None):
         super().__init__()
-        self.cutoff = cutoff
+        self.cutoff, self.elements = cutoff, None
         self.tp = channelwise_product(irreps_in, lmax, irreps_out)
         self.product = product or partial(gather_product_scatter, self.tp)
         self.radial = FullyConnectedNet([16, 64, self.tp.weight_numel], torch.nn.functional.silu)
@@ -49,7 +49,7 @@ class E3nnConv(torch.nn.Module):
         lengths = vectors.norm(dim=1)
         return harmonics, soft_one_hot_linspace(lengths, 0, self.cutoff, 16, "cosine", True)
 
-    def forward(self, x, edge_index, edges):
+    def forward(self, x, edge_index, edges, species=None):
         harmonics, features = self.edge_basis(edges) if isinstance(edges, torch.Tensor) else edges
         return self.linear(self.product(x, edge_index, harmonics, self.radial(features))) / 4
 

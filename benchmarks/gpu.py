@@ -45,10 +45,10 @@ def molecules(count):
     return Data(z=z, pos=1.45 * torch.randn(len(z), 3), batch=batch, num_graphs=count)
 
 
-def open_equivariance(tp, device):
-    """OpenEquivariance's fused convolution for the same product, where it is installed."""
-    if device == "cpu" or importlib.util.find_spec("openequivariance") is None:
-        return None
+def open_equivariance(tp, edge_index):
+    """Both of OpenEquivariance's fused convolutions for the same product, where it is installed."""
+    if edge_index.is_cpu or importlib.util.find_spec("openequivariance") is None:
+        return {}
     import openequivariance as oeq
 
     irreps = map(str, (tp.irreps_in1, tp.irreps_in2, tp.irreps_out))
@@ -56,17 +56,27 @@ def open_equivariance(tp, device):
     problem = oeq.TPProblem(
         *map(oeq.Irreps, irreps), instructions, shared_weights=False, internal_weights=False
     )
-    conv = oeq.TensorProductConv(problem, deterministic=False)
-    return lambda x, edge_index, harmonics, weight: conv(
-        x, harmonics, weight, edge_index[1], edge_index[0]
-    )
+    by_sender = edge_index[0].argsort(stable=True)  # outside the timing, as our own sort is
+
+    def call(conv, x, edge_index, harmonics, weight):
+        return conv(x, harmonics, weight, edge_index[1], edge_index[0], by_sender)
+
+    return {
+        f"OpenEquivariance, {name}": partial(call, oeq.TensorProductConv(problem, **options))
+        for name, options in {"atomic": {}, "deterministic": {"deterministic": True}}.items()
+    }
+
+
+def sorted_graph(count):
+    """By receiver and then by sender, which OpenEquivariance's deterministic kernels need."""
+    graph = RadiusGraph(5.0)(molecules(count))
+    order = (graph.edge_index[1] * graph.num_nodes + graph.edge_index[0]).argsort()
+    graph.edge_index, graph.edge_geom = graph.edge_index[:, order], graph.edge_geom[order]
+    return graph
 
 
 def products(device, count):
-    graph, tp = (
-        RadiusGraph(5.0)(molecules(count)).to(device),
-        channelwise_product(IRREPS, 2).to(device),
-    )
+    graph, tp = sorted_graph(count).to(device), channelwise_product(IRREPS, 2).to(device)
     harmonics = o3.spherical_harmonics(tp.irreps_in2, graph.edge_geom, True, "component")
     x = torch.randn(graph.num_nodes, tp.irreps_in1.dim, device=device, requires_grad=True)
     weight = torch.randn(graph.num_edges, tp.weight_numel, device=device, requires_grad=True)
@@ -77,11 +87,8 @@ def products(device, count):
             tp, "message", torch_scatter=True
         )
         layers["message(), torch-scatter"] = nn.TensorProductConv(IRREPS, IRREPS, path="message")
-    if peer := open_equivariance(tp, device):
-        functions["OpenEquivariance"], layers["OpenEquivariance"] = (
-            peer,
-            E3nnConv(IRREPS, IRREPS, 2, product=peer),
-        )
+    for name, peer in open_equivariance(tp, graph.edge_index).items():
+        functions[name], layers[name] = peer, E3nnConv(IRREPS, IRREPS, 2, product=peer)
 
     print_header(
         f"{IRREPS}, {graph.num_edges:,} edges", "Product, ms", "Over ours", "Layer, ms", "Over ours"
