@@ -22,6 +22,7 @@ from torch_geometric.data import Data
 from pyg_gauge import geometry, nn
 from pyg_gauge.kernels import Replay, Schedule, backend_name, use_schedule
 from pyg_gauge.models import ForceField, MoleculeNet
+from pyg_gauge.train._defaults import FORCE_MODEL
 from pyg_gauge.transforms import RadiusGraph
 
 IRREPS = "64x0e+64x1o+64x2e"
@@ -194,7 +195,7 @@ def qm9_steps(device, sizes):
 
 def force_steps(device, sizes):
     print_header("Forces", "Eager, ms", "Replayed, ms", "Ratio")
-    field = ForceField(MoleculeNet()).to(device)
+    field = ForceField(MoleculeNet(**FORCE_MODEL)).to(device)
 
     @torch.no_grad()
     def force_call(function, molecule):
