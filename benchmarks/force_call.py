@@ -26,7 +26,7 @@ for seed, frame in enumerate(frames):
     frame.rattle(0.05, seed)
     frame.calc = EMT()
     frame.get_forces()
-model = train.atoms_task(frames).network  # each checkout's own default
+model = train.atoms_task(frames).model  # each checkout's own default
 calculator, generator = models.Calculator(model), np.random.default_rng(0)
 for name in map(str.strip, sys.stdin):
     atoms, times = molecule(name), []

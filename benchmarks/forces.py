@@ -18,6 +18,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train", type=Path, help="extended XYZ with 'energy' and 'forces'")
 parser.add_argument("--mace", required=True, metavar="MACE_RUN_TRAIN")
 parser.add_argument("--irreps", default="32x0e+32x1o", help="MACE's hidden type")
+parser.add_argument("--layers", type=int, default=3, help="ours, to match MACE's size")
 parser.add_argument("--batch-sizes", type=int, nargs="+", default=[5, 32])
 parser.add_argument("--rounds", type=int, default=3, help="in which the two take turns")
 options = parser.parse_args()
@@ -59,7 +60,7 @@ for size in options.batch_sizes * options.rounds:
     with tempfile.TemporaryDirectory() as folder:
         parameters, speed = mace(Path(folder), size)
         arguments = ["atoms", str(options.train), "--minutes=0.5", f"--batch-size={size}"]
-        (ours,) = train_all({Path(folder) / "ours": arguments})
+        (ours,) = train_all({Path(folder) / "ours": [*arguments, f"--layers={options.layers}"]})
     rate = ours["samples_per_second"]
     rows[size].append((speed, rate, rate / speed))
     print(f"Batch {size}: {speed:.1f} and {rate:.1f} frames/s", file=sys.stderr)
