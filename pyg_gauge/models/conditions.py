@@ -1,6 +1,7 @@
 """Handing a structure's total charge and spin to a model, or refusing what it cannot see."""
 
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,17 +23,23 @@ def conditions_of(model: Any) -> tuple[str, ...]:
 def state_of_atoms(model: Any, atoms: Any) -> dict[str, int]:
     """The values of the model's conditions for ASE's ``Atoms``."""
     if "charge" not in (names := conditions_of(model)):
-        _check_charge(atoms, getattr(model, "info", {}).get("charge", 0))
+        check_charges(model, _stated_charges(atoms))
     return charge_and_spin(atoms, names) if names else {}
 
 
-def _check_charge(atoms: Any, learned: float) -> None:
-    """Refuse a stated total charge other than that of the training data."""
+def _stated_charges(atoms: Any) -> list[float]:
     keys = STATE_KEYS["charge"]
     stated = [value for key, value in atoms.info.items() if str(key).lower() in keys]
-    if (partial_charges := atoms.arrays.get("initial_charges")) is not None:
-        stated.append(partial_charges.sum() or learned)  # zeros are ASE's default
-    for charge in (float(np.sum(np.asarray(each, float))) for each in stated):
+    partial_charges = atoms.arrays.get("initial_charges")
+    if partial_charges is not None and partial_charges.sum():  # zeros are ASE's default
+        stated.append(partial_charges)
+    return [float(np.sum(np.asarray(each, float))) for each in stated]
+
+
+def check_charges(model: Any, stated: Iterable[float]) -> None:
+    """For a model that cannot see a total charge, refuse any but that of its training data."""
+    learned = getattr(model, "info", {}).get("charge", 0)
+    for charge in stated:
         if abs(charge - learned) > _CHARGE_ROUNDING:
             raise ValueError(
                 f"The atoms have a total charge of {charge:+g}. The model cannot see a charge, and "

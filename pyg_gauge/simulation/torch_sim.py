@@ -13,16 +13,19 @@ require("torch_sim", extra="torch-sim")
 from torch_sim.models.interface import ModelInterface  # noqa: E402
 
 from ..geometry.neighbor_list import Positions  # noqa: E402
+from ..models.conditions import check_charges  # noqa: E402
 from ..models.evaluator import evaluator_for, open_potential  # noqa: E402
 from ..models.refusals import RELATIVE_ENERGIES  # noqa: E402
+from ..readers.states import STATE_KEYS  # noqa: E402
 
 
 class TorchSimModel(ModelInterface):
     """Energies, forces and stress for torch-sim's integrators and optimisers.
 
     States and results are in float64, whatever the model computes in, since float32 would round
-    total energies. A model with ``conditions`` reads the state's ``charge`` and ``spin``, which is
-    the multiplicity.
+    total energies. A model with ``conditions`` reads the state's ``total_charge`` or ``charge``,
+    and its ``total_spin`` or ``spin``, which is the multiplicity. Any other model refuses a charge
+    unlike that of its training data.
 
     Args:
         model: A potential of this package, or what :func:`~pyg_gauge.models.load_model` opens.
@@ -69,12 +72,21 @@ class TorchSimModel(ModelInterface):
         return {key: torch.as_tensor(each, device=self._device) for key, each in results.items()}
 
     def _states(self, state: Any, systems: int) -> np.ndarray:
+        if "charge" not in self.model.conditions:
+            check_charges(self.model, np.ravel(_stated(state, "charge")))
         columns = []
         for name in self.model.conditions:
-            if (values := getattr(state, name, None)) is None:
+            if not (stated := _stated(state, name)):
                 raise ValueError(f"This model needs the '{name}' of each system")
-            columns.append(_array(values, float))  # the model refuses what is not whole
+            if not all(np.array_equal(each, stated[0]) for each in stated):
+                raise ValueError(f"The {name} is ambiguous: the state has two that differ")
+            columns.append(stated[0])  # the model refuses what is not whole
         return np.reshape(columns, (len(columns), systems)).T.copy()
+
+
+def _stated(state: Any, name: str) -> list[np.ndarray]:
+    """The systems' charges or spins, under each key that the state has them."""
+    return [_array(getattr(state, key), float) for key in STATE_KEYS[name] if hasattr(state, key)]
 
 
 def _array(values: Any, dtype: Any) -> np.ndarray:

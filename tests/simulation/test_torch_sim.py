@@ -1,6 +1,3 @@
-from types import SimpleNamespace
-
-import numpy as np
 import pytest
 import torch
 from ase.build import bulk
@@ -38,6 +35,20 @@ def test_a_batch_equals_ase_after_dynamics(model):
         assert forces.numpy() == pytest.approx(atoms.get_forces())
 
 
+def charged(crystals, *keys):
+    return torch_sim.io.atoms_to_state(crystals, system_extras_map={key: key for key in keys})
+
+
+@pytest.mark.parametrize("key", ["charge", "total_charge"])
+def test_a_charge_that_the_model_cannot_see_is_refused(model, key):
+    crystals = [bulk("Si"), bulk("Mg")]
+    crystals[0].info[key] = crystals[1].info[key] = 0
+    assert model(charged(crystals, key))["energy"].equal(model(charged(crystals))["energy"])
+    crystals[1].info[key] = -1
+    with pytest.raises(ValueError, match="total charge of -1"):
+        model(charged(crystals, key))
+
+
 def test_charges_reach_a_committee_and_compositions_are_checked():
     from pyg_gauge.simulation.torch_sim import TorchSimModel
 
@@ -45,19 +56,16 @@ def test_charges_reach_a_committee_and_compositions_are_checked():
     members = [MoleculeNet([12, 14], "8x0e+4x1o", 1, states=states).double() for _ in range(2)]
     members[0].offsets[1] = 3.0
     crystals, model = [bulk("Si"), bulk("Mg")], TorchSimModel(members)
-    both = crystals[0] + crystals[1]
-    state = SimpleNamespace(  # since torch-sim's versions attach a charge in different ways
-        positions=both.positions,
-        atomic_numbers=both.numbers,
-        row_vector_cell=np.array([each.cell for each in crystals]),
-        pbc=True,
-        system_idx=[0, 0, 1, 1],
-    )
     with pytest.raises(ValueError, match="needs the 'charge'"):
-        model(state)
-    state.charge, crystals[1].info["charge"] = torch.tensor([0.0, 1.0]), 1
+        model(charged(crystals))
+    for charge, atoms in enumerate(crystals):
+        atoms.info["total_charge"] = charge
+    state = charged(crystals, "total_charge")
     expected = [Calculator(members).get_potential_energy(each) for each in crystals]
     assert model(state)["energy"].tolist() == pytest.approx(expected)
+    crystals[0].info["charge"] = crystals[1].info["charge"] = 0
+    with pytest.raises(ValueError, match="charge is ambiguous"):
+        model(charged(crystals, "charge", "total_charge"))
 
     only_silicon = {"output": 0, "target": "energy", "basis": [{"Si": 1}], "lone": []}
     members[1].info = {"compositions": [only_silicon]}
