@@ -1,13 +1,14 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+PACKAGES := 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
 .PHONY: install install-scatter test test-cpus test-old-e3nn test-newest-torch lint docs demo gpu
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[all,dev]"
+	$(BIN)/pip install --quiet -e ".[all,dev,torch-sim]"
 	touch $@
 
 # Both compile C++: about 15 minutes the first time, and then they come from pip's cache.
@@ -36,17 +37,19 @@ build/aarch64/.installed: tools/install-aarch64
 
 # Beside mace-torch, which pins e3nn 0.4.4.
 test-old-e3nn: build/old-e3nn/.installed
-	build/old-e3nn/bin/pytest tests/test_e3nn_versions.py tests/groups tests/testing \
+	build/old-e3nn/bin/python -m pytest tests/test_e3nn_versions.py tests/groups tests/testing \
 		tests/nn/test_fused_tensor_product.py tests/nn/test_tensor_product_conv.py \
 		tests/nn/test_symmetric_contraction.py tests/models/test_format.py \
 		tests/models/test_mace.py tests/models/test_potentials.py tests/models/test_untrusted.py
 
-build/old-e3nn/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -c constraints.txt -e ".[all]" mace-torch e3nn==0.4.4 pytest
+# It borrows the packages of .venv, since torch takes gigabytes.
+build/old-e3nn/.installed: .venv/.installed
+	$(PYTHON) -m venv --clear $(@D)
+	$(BIN)/python -c $(PACKAGES) > $$($(@D)/bin/python -c $(PACKAGES))/borrowed.pth
+	$(@D)/bin/pip install --quiet -e ".[all]" mace-torch e3nn==0.4.4
 	touch $@
 
-# Each run looks for a newer torch, which is a download of several gigabytes.
+# Each run looks for the newest torch that pyproject.toml allows.
 test-newest-torch:
 	$(PYTHON) -m venv build/newest-torch
 	build/newest-torch/bin/pip install --quiet --upgrade torch -e . lightning pytest
@@ -62,7 +65,7 @@ docs: install
 
 # Runs in the Python at hand, which has the torch that suits the GPU.
 gpu:
-	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py
+	PYTHONPATH=. python3 benchmarks/gpu.py
 
 demo: install
 	$(BIN)/python examples/qm9_demo.py

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -105,6 +106,8 @@ def _run(options: argparse.Namespace) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    # PyG and e3nn cause this as they load, and the user can do nothing about it.
+    warnings.filterwarnings("ignore", "`torch.jit.script", FutureWarning)
     try:
         with stop_on_signals():
             return _run(options)

@@ -146,7 +146,7 @@ def build(
         for bucket in range(0 if placing else size):
             pairs += float(starts[bucket + 2]) ** 2
             starts[bucket + 2] += starts[bucket + 1]
-    return (images_of, places, home, starts, sizes), pairs * count / max(total, 1)
+    return (images_of, places, home, starts, sizes), pairs * count / max(int(total), 1)
 
 
 @register_jitable

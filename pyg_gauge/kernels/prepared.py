@@ -6,15 +6,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 import xxhash
 from torch import Tensor
 
 from .._private import assert_later, is_constant, is_eager, version
-
-T = TypeVar("T")
 
 # The memo keeps this much, plus twice its largest graph: a U-Net's graphs must fit at any size.
 MEMO_BYTES = 64 << 20
@@ -166,7 +164,7 @@ def _with_results(edge_index: Tensor) -> tuple[Tensor, _Results | None]:
     return edge_index, getattr(edge_index, _RESULTS, None)
 
 
-def derive(function: Callable[..., T], edge_index: Tensor, *arguments: Any) -> T:
+def derive[T](function: Callable[..., T], edge_index: Tensor, *arguments: Any) -> T:
     """``function(edge_index, *arguments)``, kept with the graph.
 
     The key is the function and all that it is given, so it must read nothing else. Tensors count

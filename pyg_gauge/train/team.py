@@ -13,7 +13,7 @@ class Team:
 
     def __init__(self, distributed: bool = False) -> None:
         self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if distributed else (0, 1)
-        self._group = dist.new_group(backend="gloo") if distributed else None
+        self._group: Any = dist.new_group(backend="gloo") if distributed else None
 
     def gather(self, value: Any) -> list[Any]:
         """Everyone's ``value``, by rank."""

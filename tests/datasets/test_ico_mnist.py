@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -50,6 +51,11 @@ def test_rotations(digits):
     )
     assert torch.equal(first, again)
     assert len(torch.cat([first, test]).unique(dim=0)) == 192
+
+
+def test_a_worker_gets_the_same_digits(digits):
+    dataset = IcoMNIST(digits, rotation="random", level=1)
+    assert_close(pickle.loads(pickle.dumps(dataset))[5].to_dict(), dataset[5].to_dict())
 
 
 def test_download_is_checked(digits, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import pickle
 import tarfile
 
 import meshes
@@ -8,9 +9,11 @@ import numpy as np
 import pytest
 import torch
 from meshes import export
+from torch.testing import assert_close
 
 from pyg_gauge.cli import main
 from pyg_gauge.datasets import SHREC11, MeshFolder, shrec11
+from pyg_gauge.transforms import MeshGauge
 
 SQUARE = "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nf 1 2 3 4\n"
 
@@ -108,6 +111,11 @@ def train_and_predict(task, mesh, out, capsys):
     *rows, missing = csv.reader(io.StringIO(capsys.readouterr().out))
     assert missing[-1] == ""
     return rows
+
+
+def test_a_worker_gets_the_same_meshes(shapes):
+    dataset = MeshFolder(shapes, transform=MeshGauge())
+    assert_close(pickle.loads(pickle.dumps(dataset))[1].edge_geom, dataset[1].edge_geom)
 
 
 def test_class_labels(shapes, tmp_path, capsys):

@@ -67,6 +67,7 @@ def test_without_triton(monkeypatch):
 @pytest.mark.filterwarnings("ignore:Triton cannot run")
 @pytest.mark.parametrize(("index", "path"), [(0, "fused"), (1, "portable")])
 def test_the_first_question_may_come_from_a_compiler(launch, index, path):
+    torch.compiler.reset()  # or the stand-in's index, which differs between cases, becomes a symbol
     conv, features = nn.PermutationConv(2, 2), on_gpu(index)
     compiled = torch.compile(
         lambda x: x + (conv.active_path(features) == path), fullgraph=True, backend="eager"

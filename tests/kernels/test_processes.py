@@ -29,7 +29,8 @@ cases = [random_case(each, 1, senders=500, receivers=500, edges=5000) for each i
 torch.set_num_threads(2)
 check(cases)
 assert torch.get_num_threads() == 2
-assert list(torch.utils.data.DataLoader(cases, 2, num_workers=2, collate_fn=check)) == [2, 2]
+workers = {"num_workers": 2, "multiprocessing_context": "fork"}
+assert list(torch.utils.data.DataLoader(cases, 2, collate_fn=check, **workers)) == [2, 2]
 """
 
 

@@ -1,13 +1,24 @@
-"""Each domain through PyG's loader, with workers that fork after a kernel has run."""
+"""Each domain through PyG's loader, with workers that start after a kernel has run."""
 
 import meshes
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.data import ConcatDataset
 from torch_geometric.data import Data, Dataset
 from torch_geometric.loader import DataLoader
 
 from pyg_gauge import geometry, nn, transforms
+
+
+def atoms(size):
+    return transforms.RadiusGraph(5.0)(
+        Data(pos=4 * torch.arange(18.0 + 3 * size).sin().view(-1, 3))
+    )
+
+
+def grid(size):
+    return geometry.grid((3, 3 + size), "C4")
 
 
 def mesh(size):
@@ -15,41 +26,38 @@ def mesh(size):
     return transforms.MeshGauge()(Data(pos=sphere.pos.float(), face=sphere.face))
 
 
-DOMAINS = {
-    "atoms": lambda: (
-        nn.TensorProductConv("3x0e", "2x0e+1x1o"),
-        lambda n: transforms.RadiusGraph(5.0)(
-            Data(pos=4 * torch.arange(18.0 + 3 * n).sin().view(-1, 3))
-        ),
-    ),
-    "sphere": lambda: (nn.IcoConv("3xscalar", "1xregular"), geometry.icosphere),
-    "grid": lambda: (
-        nn.GaugeConv("3xscalar", "1xregular", "C4"),
-        lambda n: geometry.grid((3, 3 + n), "C4"),
-    ),
-    "mesh": lambda: (nn.MeshConv("3x0", "2x0+1x1"), mesh),
-}
+class Convolved(Dataset):
+    """Graphs of three sizes, each with the layer's output."""
+
+    def __init__(self, layer, make):
+        super().__init__()
+        self.layer, self.make = layer, make
+
+    def len(self):
+        return 4
+
+    @torch.no_grad()
+    def get(self, index):
+        data = self.make(index % 3)
+        data.x = torch.arange(3.0 * data.num_nodes).cos().view(-1, 3)
+        data.y = self.layer(data.x, data.edge_index, data.edge_geom)
+        return data
 
 
-@pytest.mark.parametrize("domain", DOMAINS)
-def test_a_batch_from_workers_equals_each_graph_alone(domain):
-    layer, make = DOMAINS[domain]()
-
-    class Graphs(Dataset):
-        def len(self):
-            return 4
-
-        @torch.no_grad()
-        def get(self, index):
-            data = make(index % 3)
-            data.x = torch.arange(3.0 * data.num_nodes).cos().view(-1, 3)
-            data.y = layer(data.x, data.edge_index, data.edge_geom)
-            return data
-
-    expected = torch.cat([data.y for data in Graphs()])
-    batches = list(DataLoader(Graphs(), 2, num_workers=2, timeout=120))
-    assert_close(torch.cat([batch.y for batch in batches]), expected)
-    assert_close(torch.cat([layer(b.x, b.edge_index, b.edge_geom) for b in batches]), expected)
+@pytest.mark.parametrize("start_method", ["fork", "forkserver"])
+def test_a_batch_from_workers_equals_each_graph_alone(start_method):
+    domains = [
+        Convolved(nn.TensorProductConv("3x0e", "2x0e+1x1o"), atoms),
+        Convolved(nn.IcoConv("3xscalar", "1xregular"), geometry.icosphere),
+        Convolved(nn.GaugeConv("3xscalar", "1xregular", "C4"), grid),
+        Convolved(nn.MeshConv("3x0", "2x0+1x1"), mesh),
+    ]
+    expected = [torch.cat([data.y for data in graphs]) for graphs in domains]
+    workers = {"num_workers": 2, "timeout": 120, "multiprocessing_context": start_method}
+    batches = DataLoader(ConcatDataset(domains), 4, **workers)
+    for graphs, batch, y in zip(domains, batches, expected, strict=True):
+        assert_close(batch.y, y)
+        assert_close(graphs.layer(batch.x, batch.edge_index, batch.edge_geom), y)
 
 
 def test_batching_offsets_only_node_numbers():

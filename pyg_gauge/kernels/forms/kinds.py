@@ -2,9 +2,8 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 from . import validation
@@ -28,11 +27,6 @@ from .parts import (
 LEFT, RIGHT, WEIGHT = range(3)
 
 FORMS: dict[str, "Form"] = {}
-
-
-def _computed_once(method: Callable[[Any], Any]) -> Any:
-    """Python 3.11's ``cached_property`` takes a lock, which a forked child may inherit."""
-    return property(cache(method))
 
 
 class Work(NamedTuple):
@@ -83,7 +77,7 @@ class Form:
     def _validate(self) -> None:
         raise TypeError("Make an EdgeProduct, a Mixing or a MixedProduct")
 
-    @_computed_once
+    @cached_property
     def work(self) -> Work:
         raise NotImplementedError
 
@@ -101,13 +95,13 @@ class EdgeProduct(Form):
     def _validate(self) -> None:
         validation.check_paths(self.operands, self.paths)
 
-    @_computed_once
+    @cached_property
     def work(self) -> Work:
         terms = sum(path.channels * sum(map(len, path.factors)) for path in self.paths)
         node_widths = sum(operand.width for operand in self.operands if operand.index.is_node)
         return Work(terms, 4 * node_widths)
 
-    @_computed_once
+    @cached_property
     def on_node_rows(self) -> "EdgeProduct":
         """A form of edges alone as one of nodes alone, which is all that back ends know."""
         renamed = {Index.EDGE: Index.RECEIVER, Index.LOOKUP: Index.SPECIES}
@@ -149,7 +143,7 @@ class Mixing(Form):
     def _validate(self) -> None:
         validation.check_links(self.operands, self.blocks, self.links)
 
-    @_computed_once
+    @cached_property
     def work(self) -> Work:
         blocks = [self.blocks[link.block] for link in self.links]
         return Work(0, sum(block.rows * block.columns for block in blocks))
@@ -191,12 +185,12 @@ class MixedProduct(Form):
         """The position of the flat weight among the operands."""
         return len(self.operands) - 1
 
-    @_computed_once
+    @cached_property
     def stages(self) -> tuple[Stages, ...]:
         """For each end, the form as sums at that end, which are mixed once for each node."""
         return tuple(self._factorize(end) for end in range(len(ENDS)))
 
-    @_computed_once
+    @cached_property
     def work(self) -> Work:
         product, mixing = self.stages[RIGHT]
         return Work(product.work.per_edge, mixing.work.per_node)
