@@ -75,5 +75,5 @@ demo: install
 test-lammps: install
 	test -x build/lammps/bin/lmp || micromamba create -y -q -p $(CURDIR)/build/lammps -c conda-forge \
 		python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
-		'lammps>=2025.07.22=cpu_*mpi_openmpi*'
+		'lammps>=2024.08.29=cpu_*mpi_openmpi*'
 	$(BIN)/pytest -m lammps tests/simulation/test_lammps.py
