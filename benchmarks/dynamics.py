@@ -42,7 +42,8 @@ def scaling(calculator):
             return time.perf_counter() - start
 
         peak = psutil.Process().memory_info().rss / 1e6 + peak_megabytes(evaluate)
-        seconds = float(np.median([evaluate() for _ in range(3)]))
+        # The first few calls record and compile the replayed step.
+        seconds = float(np.median([evaluate() for _ in range(10)][5:]))
         print_row(f"{len(atoms):,}", seconds, 1e6 * seconds / len(atoms), peak)
 
 
