@@ -1,4 +1,5 @@
-PYTHON ?= python$(shell cat .python-version)
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 PACKAGES := 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
@@ -64,8 +65,9 @@ docs: install
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
 
 # Runs in the Python at hand, which has the torch that suits the GPU.
+gpu: PYTHON = python3
 gpu:
-	PYTHONPATH=. python3 benchmarks/gpu.py
+	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py
 
 demo: install
 	$(BIN)/python examples/qm9_demo.py
@@ -74,6 +76,5 @@ demo: install
 .PHONY: test-lammps
 test-lammps: install
 	test -x build/lammps/bin/lmp || micromamba create -y -q -p $(CURDIR)/build/lammps -c conda-forge \
-		python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
-		'lammps>=2024.08.29=cpu_*mpi_openmpi*'
+		python=$(VERSION) 'lammps>=2024.08.29=cpu_*mpi_openmpi*'
 	$(BIN)/pytest -m lammps tests/simulation/test_lammps.py

@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from functools import partial
 
 import ase.build
 import ase.io
@@ -10,7 +11,7 @@ import psutil
 from ase import units
 from ase.md.velocitydistribution import thermalize_momenta
 from ase.md.verlet import VelocityVerlet
-from measure import describe_machine, peak_megabytes, print_header, print_row
+from measure import describe_machine, milliseconds, peak_megabytes, print_header, print_row
 
 from pyg_gauge.models import Calculator
 
@@ -35,15 +36,10 @@ def scaling(calculator):
     for repeats in (5, 10, 15):
         atoms = ase.build.bulk("Si", cubic=True).repeat(repeats)
         atoms.rattle(0.05, seed=0)
-
-        def evaluate(atoms=atoms):
-            start = time.perf_counter()
-            calculator.calculate(atoms, ["forces"])
-            return time.perf_counter() - start
-
+        evaluate = partial(calculator.calculate, atoms, ["forces"])
         peak = psutil.Process().memory_info().rss / 1e6 + peak_megabytes(evaluate)
         # The first few calls record and compile the replayed step.
-        seconds = float(np.median([evaluate() for _ in range(10)][5:]))
+        seconds = milliseconds(evaluate, rounds=5, warm_up=5)[0] / 1000
         print_row(f"{len(atoms):,}", seconds, 1e6 * seconds / len(atoms), peak)
 
 

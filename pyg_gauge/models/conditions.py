@@ -10,9 +10,7 @@ from torch_geometric.data import Data
 
 from ..datasets import Record
 from ..readers.plausibility import charge_in_note
-from ..readers.states import STATE_KEYS, charge_and_spin
-
-_CHARGE_ROUNDING = 0.1  # partial charges rarely add up exactly
+from ..readers.states import CHARGE_ROUNDING, STATE_KEYS, charge_and_spin
 
 
 def conditions_of(model: Any) -> tuple[str, ...]:
@@ -40,7 +38,7 @@ def check_charges(model: Any, stated: Iterable[float]) -> None:
     """For a model that cannot see a total charge, refuse any but that of its training data."""
     learned = getattr(model, "info", {}).get("charge", 0)
     for charge in stated:
-        if abs(charge - learned) > _CHARGE_ROUNDING:
+        if abs(charge - learned) > CHARGE_ROUNDING:
             raise ValueError(
                 f"The atoms have a total charge of {charge:+g}. The model cannot see a charge, and "
                 f"takes every structure to have {learned:g}."

@@ -11,7 +11,7 @@ STATE_KEYS = {
     "charge": ("charge", "total_charge"),
     "spin": ("spin", "total_spin", "multiplicity", "spin_multiplicity"),
 }
-_ROUNDING = 0.1  # partial charges rarely add up exactly
+CHARGE_ROUNDING = 0.1  # partial charges rarely add up exactly
 
 
 def charge_and_spin(source: Any, names: Sequence[str] = ("charge", "spin")) -> dict[str, int]:
@@ -55,7 +55,10 @@ class Statements:
         if formal_charge:
             self._found["charge"]["the sum of the formal charges"] = formal_charge
         # ASE fills these with zeros, which state nothing.
-        if "initial_charges" in per_atom and abs(np.sum(labels["initial_charges"])) > _ROUNDING:
+        if (
+            "initial_charges" in per_atom
+            and abs(np.sum(labels["initial_charges"])) > CHARGE_ROUNDING
+        ):
             self._found["charge"]["the sum of 'initial_charges'"] = labels["initial_charges"].sum()
 
     def has(self, name: str) -> bool:
@@ -80,7 +83,7 @@ def _whole(origin: str, value: Any) -> int:
         raise value
     try:
         (number,) = to_numbers(value)
-        is_whole = abs(number - round(number)) <= _ROUNDING
+        is_whole = abs(number - round(number)) <= CHARGE_ROUNDING
     except ValueError:
         is_whole = False
     if not is_whole:

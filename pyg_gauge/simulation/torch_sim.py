@@ -86,7 +86,8 @@ class TorchSimModel(ModelInterface):
 
 def _stated(state: Any, name: str) -> list[np.ndarray]:
     """The systems' charges or spins, under each key that the state has them."""
-    return [_array(getattr(state, key), float) for key in STATE_KEYS[name] if hasattr(state, key)]
+    found = (getattr(state, key, None) for key in STATE_KEYS[name])
+    return [_array(values, float) for values in found if values is not None]
 
 
 def _array(values: Any, dtype: Any) -> np.ndarray:
