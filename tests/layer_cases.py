@@ -62,6 +62,10 @@ def on_nodes(layer, size, width=22):
     return layer, (torch.randn(9 + 2 * size, width),)
 
 
+def on_images(layer, size):
+    return layer, (torch.randn(5 + 2 * size, 3, 4, 6),)
+
+
 CONVOLUTIONS = {
     "TensorProductConv": tensor_product_conv,
     "FusedTensorProduct": fused_tensor_product,
@@ -130,6 +134,9 @@ NODE_LAYERS = {
         nn.SphereToLatLon(1, *GRID, "scalar+vector"),
         (torch.randn(5 + 2 * size, 42, 3),),
     ),
+    "ImageConv": lambda size: on_images(nn.ImageConv("scalar+vector", "vector", "C4", 4, 2), size),
+    "ImagePool": lambda size: on_images(nn.ImagePool("scalar+vector", "C4"), size),
+    "Pixelwise": lambda size: on_images(nn.Pixelwise(nn.LayerNorm("scalar+vector", "C4")), size),
     "TensorReadout": lambda size: on_nodes(nn.TensorReadout(IRREPS), size, 24),
 }
 LAYERS = CONVOLUTIONS | WITH_SPECIES | NODE_LAYERS

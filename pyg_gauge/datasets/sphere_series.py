@@ -10,7 +10,7 @@ from torch_geometric.data import Data, Dataset
 
 from .._extras import require
 from ..geometry import icosphere, node_areas, vectors_from_3d
-from ..geometry.cf import find_coordinates, known_values
+from ..geometry.cf import around, find_grid, known_values
 from ..groups import field_type
 from ..nn import LatLonToSphere
 from ..readers.times import pairs_apart, read_times, usual_step
@@ -76,15 +76,14 @@ class SphereSeries(Dataset):
         self.source, self.lead, self.time_dim = source, lead, time_dim
         self._opened: tuple[int, Any] | None = None
         self._variables = [*((name,) for name in scalars), *map(tuple, vectors)]
-        lat, lon = self._find_grid()
-        self._grid_dims = *lat.dims, *lon.dims
+        grid, self._grid_dims = self._find_grid()
         self.out_fields = field_type(self._describe(), "C6")
         moments = read_times(self._dataset, time_dim)
         self.pairs = _pairs(moments, times, lead)
 
         self.sphere = icosphere(level)
         self.sphere.area = node_areas(self.sphere)
-        self.resample = LatLonToSphere(self.sphere, lat.values, lon.values, self.out_fields)
+        self.resample = LatLonToSphere.for_grid(self.sphere, grid, self.out_fields)
         earlier_half = np.argsort(moments, kind="stable")[: (len(moments) + 1) // 2]
         self.mean, self.scale = self._statistics(
             earlier_half if statistics_times is None else np.arange(len(moments))[statistics_times]
@@ -112,15 +111,13 @@ class SphereSeries(Dataset):
         return self.__dict__ | {"_opened": None}
 
     def _find_grid(self) -> tuple[Any, Any]:
-        """The coordinates of the chosen variables. Others may lie on a staggered grid."""
         dataset = self._dataset
         for names in self._variables or [("",)]:
             if len(names) > 2 or any(name not in dataset.data_vars for name in names):
                 raise ValueError(
                     f"Name scalars or pairs from {list(dataset.data_vars)}; got {names}"
                 )
-        used = dataset[self._variables[0][0]].dims
-        return find_coordinates(dataset.drop_dims([dim for dim in dataset.dims if dim not in used]))
+        return find_grid(around(dataset, self._variables[0][0]))
 
     def _describe(self) -> str:
         dataset, runs = self._dataset, []
@@ -140,10 +137,9 @@ class SphereSeries(Dataset):
         channels = []
         for names in self._variables:
             dims = moment[names[0]].transpose(..., *self._grid_dims).dims
-            values = np.stack(
-                [known_values(moment[name].transpose(*dims)) for name in names], axis=-3
-            )
-            channels.append(values.reshape(-1, *values.shape[-2:]))
+            shape = self.resample.grid.shape
+            parts = [known_values(moment[n].transpose(*dims)).reshape(-1, *shape) for n in names]
+            channels.append(np.stack(parts, axis=1).reshape(-1, *shape))
         return self.resample(torch.tensor(np.concatenate(channels), dtype=self.sphere.pos.dtype))
 
     def _statistics(self, steps: np.ndarray) -> tuple[Tensor, Tensor]:

@@ -16,6 +16,7 @@ from .mesh import mesh_gauge
 from .mesh_features import MESH_FEATURES, mesh_features
 from .neighbors import Neighbors, edge_vectors, find_neighbors, radius_graph
 from .sphere import icosphere, icosphere_hierarchy, node_areas
+from .sphere_graph import sphere_graph, sphere_hierarchy, sphere_points
 from .surface_edges import SurfaceEdges, group_of
 
 __all__ = [
@@ -41,6 +42,9 @@ __all__ = [
     "radius_graph",
     "rotate_field",
     "rotation_action",
+    "sphere_graph",
+    "sphere_hierarchy",
+    "sphere_points",
     "to_charts",
     "vectors_from_3d",
     "vectors_to_3d",

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .earth_grid import EarthGrid
+
 Array = np.ndarray
 
 # What netCDF leaves in cells that were never written. Bytes have no such value.
@@ -14,33 +16,84 @@ _DEFAULT_FLOAT_FILL = 9.969209968386869e36
 
 
 def find_coordinates(array: Any) -> tuple[Any, Any]:
-    """The latitudes and longitudes of a ``DataArray`` or ``Dataset``, each along one dimension."""
+    """The latitudes and longitudes of a ``DataArray`` or ``Dataset``.
+
+    Each has a dimension of its own, or else both have the same ones, in the same order.
+    """
     lat, lon = _find_axis(array, "latitude", "north"), _find_axis(array, "longitude", "east")
-    if lat.dims == lon.dims:
-        raise ValueError(f"'{lat.name}' and '{lon.name}' list single points, and span no grid")
+    if set(lat.dims) == set(lon.dims):
+        return lat, lon.transpose(*lat.dims)
+    if lat.ndim > 1 or lon.ndim > 1:
+        raise ValueError(f"'{lat.name}' and '{lon.name}' do not have the same dimensions")
     return lat, lon
+
+
+def find_grid(array: Any) -> tuple[EarthGrid, tuple[str, ...]]:
+    """The grid of a ``DataArray`` or ``Dataset``, and its dimensions."""
+    lat, lon = find_coordinates(array)
+    degrees = (
+        np.degrees(each.values)
+        if str(each.attrs.get("units")).lower().startswith("rad")
+        else each.values
+        for each in (lat, lon)
+    )
+    dims = tuple(dict.fromkeys(lat.dims + lon.dims))
+    return EarthGrid(next(degrees), next(degrees), lat.dims == lon.dims), dims
+
+
+def plain_coordinates(grid: EarthGrid) -> dict[str, Any]:
+    """``lat`` and ``lon`` for a new ``Dataset``."""
+    import xarray
+
+    cells = ("cell",) if grid.lat.ndim == 1 else tuple("zyx"[-grid.lat.ndim :])
+    return {
+        axis[:3]: xarray.Variable(
+            cells if grid.is_scattered else axis[:3],
+            values,
+            {"standard_name": axis, "units": f"degrees_{direction}"},
+        )
+        for axis, direction, values in (
+            ("latitude", "north", grid.lat),
+            ("longitude", "east", grid.lon),
+        )
+    }
+
+
+def around(dataset: Any, name: str) -> Any:
+    """What a ``Dataset`` holds along one variable's dimensions. Others may be on other grids."""
+    used = dataset[name].dims
+    near = dataset.drop_dims([dim for dim in dataset.dims if dim not in used])
+    near.encoding = {"coordinates": dataset[name].encoding.get("coordinates", "")}
+    return near
 
 
 def _find_axis(array: Any, axis: str, direction: str) -> Any:
     variables = array.variables if hasattr(array, "data_vars") else array.coords
-    lists = {name: each.attrs for name, each in variables.items() if each.ndim == 1}
+    attributes = {name: each.attrs for name, each in variables.items() if each.ndim}
     unit = rf"degrees?[_ ]?({direction}|{direction[0]})"
     declared = [
         name
-        for name, attrs in lists.items()
+        for name, attrs in attributes.items()
         if attrs.get("standard_name") == axis
         or re.fullmatch(unit, str(attrs.get("units")).strip().lower())
     ]
-    named = [name for name in lists if str(name).lower() in (axis, axis[:3])]
+    named = [name for name in attributes if str(name).lower() in (axis, axis[:3])]
     # Those of a rotated pole are not the Earth's.
-    names = [n for n in declared or named if lists[n].get("standard_name") != f"grid_{axis}"]
-    if len({variables[name].dims for name in names}) != 1:
+    names = [n for n in declared or named if attributes[n].get("standard_name") != f"grid_{axis}"]
+    # Bounds have one more dimension.
+    fewest = min((variables[name].ndim for name in names), default=0)
+    names = [name for name in names if variables[name].ndim == fewest]
+    # An ocean model's staggered grids share their dimensions, and each variable names its own.
+    own = str(array.encoding.get("coordinates")).split()
+    names = [name for name in names if name in array.dims or name in own] or names
+    first = min(names, key=lambda name: name not in array.dims, default=None)
+    rivals = [n for n in names if first not in array.dims or variables[n].dims != (first,)]
+    if first is None or any(not variables[n].equals(variables[first]) for n in rivals):
         raise ValueError(
-            f"Expected one {axis} coordinate along one of the dimensions {list(array.dims)}, "
-            f"named '{axis[:3]}' or in 'degrees_{direction}', but found {names}. "
-            "Curvilinear and rotated grids cannot be read."
+            f"Expected one {axis} coordinate along the dimensions {list(array.dims)}, named "
+            f"'{axis[:3]}' or in 'degrees_{direction}', but found {names}"
         )
-    return array[min(names, key=lambda name: name not in array.dims)]
+    return array[first]
 
 
 def known_values(array: Any) -> Array:

@@ -1,23 +1,26 @@
-"""The weights that resample between a latitude/longitude grid and a triangulated sphere.
+"""The weights that resample between the cells of a map and a triangulated sphere.
 
 Each target cell gets the mean, over its area, of the linearly interpolated source. That is an
 area average where the source is finer, and smooth interpolation where it is coarser.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from scipy.spatial import cKDTree
 
+from .delaunay import HOLE, Delaunay, volumes_opposite
+
 Array = np.ndarray
+# Maps unit vectors to the cells that they are interpolated from, each with its weight.
+Interpolation = Callable[[Array], list[tuple[Array, Array]]]
 
 _SAMPLES_AT_ONCE = 500_000
 # The most samples to spend on each cell or node, beyond those of one round.
 _SAMPLES_FOR_EACH = 16
-# A gap of more than this many steps is a hole, or the edge of a regional grid. Two rows may lack.
-_HOLE = 3.01
 
 
 def panorama_coordinates(height: int, width: int) -> tuple[Array, Array]:
@@ -25,21 +28,6 @@ def panorama_coordinates(height: int, width: int) -> tuple[Array, Array]:
     return 90 - 180 * (np.arange(height) + 0.5) / height, 360 * (
         np.arange(width) + 0.5
     ) / width - 180
-
-
-def as_coordinates(lat: Any, lon: Any) -> tuple[Array, Array]:
-    """Check two lists of degrees, in any order."""
-    lat, lon = (np.array(np.asarray(values), np.float64) for values in (lat, lon))
-    for name, values in (("lat", lat), ("lon", lon)):
-        if values.ndim != 1 or len(np.unique(values)) < 2 or not np.isfinite(values).all():
-            raise ValueError(f"'{name}' must list two or more finite degrees, in one dimension")
-    if np.abs(lat).max() > 90 + 1e-4:
-        raise ValueError(f"'lat' reaches {np.abs(lat).max():g}°. Are 'lat' and 'lon' swapped?")
-    if np.abs(lat).max() < 1.58 and 6.0 < np.ptp(lon) < 6.29:
-        raise ValueError("'lat' and 'lon' look like radians. Give degrees.")
-    if len(np.unique(lat)) < len(lat):
-        raise ValueError("'lat' lists a latitude twice")
-    return lat.clip(-90, 90), lon
 
 
 def unit_vectors(lat: Array, lon: Array) -> tuple[Array, Array, Array]:
@@ -74,12 +62,12 @@ class _Axis:
         inner = self.gaps[1:] if is_longitude else self.gaps[1:-1]
         self.spacing = float(np.quantile(inner, 0.5, method="lower"))
         steps = _steps_around(inner, is_longitude)
-        is_hole = inner > _HOLE * steps
+        is_hole = inner > HOLE * steps
         if is_longitude:
             self.open = np.r_[is_hole[-1], is_hole]
         else:  # rows may well draw apart towards a pole
             outermost = np.where(is_hole, steps, np.maximum(steps, inner))[[0, -1]]
-            south, north = self.gaps[[0, -1]] > _HOLE * outermost
+            south, north = self.gaps[[0, -1]] > HOLE * outermost
             self.open = np.r_[south, is_hole, north]
         # How far each knot's cell reaches down and up. Into a hole, as far as on its other side.
         halves = np.where(self.open, np.nan, self.gaps / 2)
@@ -107,10 +95,14 @@ class _Axis:
             (low + 1, np.where(self.open[low], after <= self.down[low + 1], share)),
         ]
 
+    def bounds(self) -> tuple[Array, Array]:
+        """Where the cell of each coordinate begins and ends."""
+        place = np.searchsorted(self.knots[1:-1], self.values) + 1
+        return self.values - self.down[place], self.values + self.up[place]
+
     def samples(self, count: int) -> Array:
         """``[cells, count]``: evenly spread points in the cell of each coordinate."""
-        place = np.searchsorted(self.knots[1:-1], self.values) + 1
-        low, high = self.values - self.down[place], self.values + self.up[place]
+        low, high = self.bounds()
         return low[:, None] + (high - low)[:, None] * (np.arange(count) + 0.5) / count
 
 
@@ -124,18 +116,28 @@ def _steps_around(gaps: Array, is_circle: bool) -> Array:
     return np.maximum(medians[:-4], medians[4:]).clip(min=np.quantile(gaps, 0.75, method="lower"))
 
 
-def _node_spacing(nodes: int) -> float:
-    return math.degrees(math.sqrt(8 * math.pi / (math.sqrt(3) * nodes)))
+def node_spacing(nodes: float) -> float:
+    """In radians, between the neighbours of a hexagonal lattice that covers the sphere."""
+    return math.sqrt(8 * math.pi / (math.sqrt(3) * nodes))
 
 
-def _sample_budget(pos: Array, lat: Array, lon: Array) -> int:
+def _sample_budget(nodes: int, cells: int) -> int:
     """Ordinary grids need less. Very thin cells would need any number."""
-    return _SAMPLES_AT_ONCE + _SAMPLES_FOR_EACH * (len(pos) + lat.size * lon.size)
+    return _SAMPLES_AT_ONCE + _SAMPLES_FOR_EACH * (nodes + cells)
+
+
+def cell_areas(lat: Array, lon: Array) -> Array:
+    """``[rows, columns]``, on the unit sphere. A column that is listed twice shares its area."""
+    rows, columns = _Axis(lat, False), _Axis(lon, True)
+    south, north = np.sin(np.radians(np.clip(rows.bounds(), -90, 90)))
+    west, east = np.radians(columns.bounds())
+    _, place, copies = np.unique(columns.values, return_inverse=True, return_counts=True)
+    return np.outer(north - south, (east - west) / copies[place])
 
 
 def _is_near(pos: Array, rows: _Axis, columns: _Axis) -> Array:
     """Whether each node's cell may overlap the grid."""
-    (lat, lon), radius = degrees_of(pos), _node_spacing(len(pos))
+    (lat, lon), radius = degrees_of(pos), math.degrees(node_spacing(len(pos)))
     sine = math.sin(math.radians(radius)) / np.cos(np.radians(lat))
     width = np.where(sine < 1, np.degrees(np.arcsin(sine.clip(max=1))), 180)
     return (rows.distance(lat) <= radius) & (columns.distance(lon % 360) <= width)
@@ -144,12 +146,41 @@ def _is_near(pos: Array, rows: _Axis, columns: _Axis) -> Array:
 def grid_to_sphere(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
     """A sparse ``[nodes, rows * columns]``. A row sums to the share of its cell that is covered."""
     rows, columns = _Axis(lat, False), _Axis(lon, True)
+
+    def bilinear(points: Array) -> list[tuple[Array, Array]]:
+        point_lat, point_lon = degrees_of(points)
+        found = []
+        for row, row_weight in rows.locate(point_lat):
+            beyond_pole = (row == 0) | (row == len(rows.gaps))
+            for column, weight in columns.locate((point_lon + 180 * beyond_pole) % 360):
+                cell = rows.sources[row] * len(lon) + columns.sources[column]
+                found.append((cell, row_weight * weight))
+        return found
+
+    step, is_near = math.radians(min(rows.spacing, columns.spacing)), _is_near(pos, rows, columns)
+    return _node_means(pos, face, is_near, bilinear, step, len(lat) * len(lon))
+
+
+def points_to_sphere(pos: Array, face: Array, triangles: Delaunay, cells: int) -> Any:
+    """As :func:`grid_to_sphere`, from the points of a triangulation."""
+
+    def linear(points: Array) -> list[tuple[Array, Array]]:
+        return triangles.interpolation(points / np.linalg.norm(points, axis=1, keepdims=True))
+
+    everywhere = np.ones(len(pos), bool)
+    return _node_means(pos, face, everywhere, linear, triangles.spacing / math.sqrt(2), cells)
+
+
+def _node_means(
+    pos: Array, face: Array, is_near: Array, interpolate: Interpolation, step: float, cells: int
+) -> Any:
+    """Average over the cell of each node that ``is_near``, with samples about a ``step`` apart."""
     # A node's cell is one kite of each face around it: the node, two midpoints and the centre.
     kites = np.concatenate([np.roll(face, shift, axis=0) for shift in range(3)], axis=1).T
-    kites = kites[_is_near(pos, rows, columns)[kites[:, 0]]]
+    kites = kites[is_near[kites[:, 0]]]
     kites = kites[np.argsort(kites[:, 0], kind="stable")]
-    needed = _node_spacing(len(pos)) / min(rows.spacing, columns.spacing)
-    affordable = math.sqrt(_sample_budget(pos, lat, lon) / len(kites))
+    needed = node_spacing(len(pos)) / step
+    affordable = math.sqrt(_sample_budget(len(pos), cells) / len(kites))
     count = math.ceil(min(needed, affordable) - 0.1) or 1
     u, v = (each.ravel() for each in np.meshgrid(*[(np.arange(count) + 0.5) / count] * 2))
     shares = np.stack([1 - (u + v) / 2 + u * v / 3, u / 2 - u * v / 6, v / 2 - u * v / 6], axis=1)
@@ -163,47 +194,70 @@ def grid_to_sphere(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
         areas = np.abs(np.linalg.det(corners))[:, None] * density / (points**2).sum(-1) ** 1.5
         nodes, areas = np.repeat(part[:, 0], len(u)), areas.ravel()
         total_areas += np.bincount(nodes, areas, len(pos))
-        point_lat, point_lon = degrees_of(points.reshape(-1, 3))
-        cells, weights = [], []
-        for row, row_weight in rows.locate(point_lat):
-            beyond_pole = (row == 0) | (row == len(rows.gaps))
-            for column, weight in columns.locate((point_lon + 180 * beyond_pole) % 360):
-                cells.append(rows.sources[row] * len(lon) + columns.sources[column])
-                weights.append(areas * row_weight * weight)
-        parts.append(_add_up(np.concatenate(weights), np.tile(nodes, 4), np.concatenate(cells)))
-    return _join(parts, total_areas, len(lat) * len(lon))
+        sources, weights = map(np.stack, zip(*interpolate(points.reshape(-1, 3)), strict=True))
+        rows = np.tile(nodes, len(sources))
+        parts.append(_add_up((weights * areas).ravel(), rows, sources.ravel()))
+    return _join(parts, total_areas, cells)
 
 
 def sphere_to_grid(pos: Array, face: Array, lat: Array, lon: Array) -> Any:
     """A sparse ``[rows * columns, nodes]`` whose rows sum to 1."""
     rows, columns = _Axis(lat, False), _Axis(lon, True)
-    counts = [
-        math.ceil(axis.spacing / _node_spacing(len(pos)) * 1.5 - 0.5) or 1
-        for axis in (rows, columns)
-    ]
-    affordable = _sample_budget(pos, lat, lon) // (lat.size * lon.size)
+    counts = [_samples_across(math.radians(axis.spacing), len(pos)) for axis in (rows, columns)]
+    affordable = _sample_budget(len(pos), lat.size * lon.size) // (lat.size * lon.size)
     counts = [min(count, affordable) for count in counts]
     sample_lat, sample_lon = rows.samples(counts[0]), columns.samples(counts[1])
     # A row at a pole is one point, whatever its longitude.
     sample_lat = np.where(np.abs(lat[:, None]) == 90, lat[:, None], sample_lat)
-    corners = pos[face.T]
-    # On faces this even, the face with the nearest centre holds a point, or very nearly does.
-    tree = cKDTree(corners.mean(axis=1), balanced_tree=False, compact_nodes=False)
     areas = np.maximum(np.cos(np.radians(sample_lat)), 1e-9)
     areas = areas / (areas.sum(axis=1, keepdims=True) * counts[1])
-    parts, pieces = [], math.ceil(sample_lat.size * sample_lon.size / _SAMPLES_AT_ONCE)
+    faces, parts = _Faces(pos, face), []
+    pieces = math.ceil(sample_lat.size * sample_lon.size / _SAMPLES_AT_ONCE)
     for part in np.array_split(np.arange(len(lat)), min(pieces, len(lat))):
         points = unit_vectors(sample_lat[part, None, :, None], sample_lon[None, :, None, :])[0]
-        weight = np.broadcast_to(areas[part, None, :, None], points.shape[:-1]).reshape(-1, 1)
-        points = points.reshape(-1, 3)
-        nearest = tree.query(points)[1]
-        around = corners[nearest]
-        opposite = np.cross(np.roll(around, -1, axis=1), np.roll(around, -2, axis=1))
-        shares = np.einsum("nij,nj->ni", opposite, points).clip(min=0)
-        shares *= weight / shares.sum(axis=1, keepdims=True)
-        cells = part[0] * len(lon) + np.arange(shares.size) // (3 * math.prod(counts))
-        parts.append(_add_up(shares.ravel(), cells, face.T[nearest].ravel()))
+        weight = np.broadcast_to(areas[part, None, :, None], points.shape[:-1])
+        shape = -1, math.prod(counts)
+        parts.append(
+            faces.means(points.reshape(*shape, 3), weight.reshape(shape), part[0] * len(lon))
+        )
     return _join(parts, np.ones(len(lat) * len(lon)), len(pos))
+
+
+def sphere_to_points(pos: Array, face: Array, lat: Array, lon: Array, areas: Array) -> Any:
+    """A sparse ``[points, nodes]``. A point's cell is taken for a square of its area."""
+    sides = np.sqrt(areas)
+    count = _samples_across(float(np.median(sides)), len(pos))
+    steps = (np.arange(count) + 0.5) / count - 0.5
+    offsets = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    faces, parts = _Faces(pos, face), []
+    pieces = math.ceil(len(lat) * len(offsets) / _SAMPLES_AT_ONCE)
+    for part in np.array_split(np.arange(len(lat)), min(pieces, len(lat))):
+        up, *axes = unit_vectors(lat[part], lon[part])
+        points = up[:, None] + sides[part, None, None] * (offsets @ np.stack(axes, axis=1))
+        parts.append(faces.means(points, np.full(points.shape[:2], 1 / len(offsets)), part[0]))
+    return _join(parts, np.ones(len(lat)), len(pos))
+
+
+def _samples_across(width: float, nodes: int) -> int:
+    return math.ceil(width / node_spacing(nodes) * 1.5 - 0.5) or 1
+
+
+class _Faces:
+    """Linear interpolation on an icosphere."""
+
+    def __init__(self, pos: Array, face: Array) -> None:
+        self.nodes, self.corners = face.T, pos[face.T]
+        # On faces this even, the face with the nearest centre holds a point, or very nearly does.
+        self.tree = cKDTree(self.corners.mean(axis=1), balanced_tree=False, compact_nodes=False)
+
+    def means(self, samples: Array, weights: Array, first: int) -> tuple[Array, Array, Array]:
+        """The entries for ``[cells, count, 3]``, where the cells' numbers begin with ``first``."""
+        points = samples.reshape(-1, 3)
+        nearest = self.tree.query(points)[1]
+        shares = volumes_opposite(self.corners[nearest], points).clip(min=0)
+        shares *= weights.reshape(-1, 1) / shares.sum(axis=1, keepdims=True)
+        cells = first + np.arange(shares.size) // samples[0].size
+        return _add_up(shares.ravel(), cells, self.nodes[nearest].ravel())
 
 
 def _add_up(weights: Array, rows: Array, columns: Array) -> tuple[Array, Array, Array]:

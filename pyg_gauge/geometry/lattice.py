@@ -5,9 +5,11 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from ..groups import Group, PlanarGroup, planar_group
+from ..groups.stencil import check_rings
 from ._limits import check_memory
 from .surface_edges import SurfaceEdges, group_code
 
@@ -21,8 +23,25 @@ _TOPOLOGIES = {
 }
 
 
-def grid(shape: int | Sequence[int], group: Group | str = "C1", topology: str = "torus") -> Data:
-    """A line or a rectangle of pixels, each joined to its 3x3 neighbours.
+def lattice_edges(down: Tensor, across: Tensor, flip: Tensor, group: PlanarGroup) -> SurfaceEdges:
+    """The geometry of edges whose senders lie so many rows down and columns across."""
+    down, across = down.double(), across.double()
+    is_adjacent = torch.maximum(down.abs(), across.abs()) <= 1
+    return SurfaceEdges(
+        direction=torch.atan2(down, across) % (2 * math.pi),
+        distance=torch.hypot(down, across),
+        turn=torch.tensor(0),
+        flip=flip,
+        weight=0.5 ** (down.abs() + across.abs()) * is_adjacent,
+        singular=torch.tensor(0),
+        group=torch.tensor(group_code(group)),
+    )
+
+
+def grid(
+    shape: int | Sequence[int], group: Group | str = "C1", topology: str = "torus", rings: int = 1
+) -> Data:
+    """A line or a rectangle of pixels, each joined to those around it.
 
     Nodes are numbered row by row. ``pos`` is ``(column, row, 0)``, and every ``frame`` is the x
     and y axes.
@@ -32,6 +51,7 @@ def grid(shape: int | Sequence[int], group: Group | str = "C1", topology: str = 
         group: ``"C1"``, ``"C2"``, ``"C4"``, ``"D1"``, ``"D2"`` or ``"D4"``.
         topology: ``"torus"``; ``"plane"``, which is zero padding; ``"cylinder"``, which joins the
             last column to the first; or ``"mobius"`` and ``"klein"``, which join them upside down.
+        rings: 1 joins 3x3 pixels, 2 joins 5x5, and so on. Give the layer the same.
     """
     sizes, group = (shape,) if isinstance(shape, int) else tuple(shape), planar_group(group)
     if len(sizes) not in (1, 2) or min(sizes) < 1:
@@ -46,27 +66,19 @@ def grid(shape: int | Sequence[int], group: Group | str = "C1", topology: str = 
         suitable = PlanarGroup(group.rotations, True)
         raise ValueError(f"Transport on '{topology}' reflects, and {group} cannot. Use {suitable}.")
     height, width = (1, *sizes)[-2:]
-    check_memory(8 * height * width, f"A grid of {height} x {width}", "a smaller shape")
+    reach = range(-check_rings(rings), rings + 1)
+    steps = [s for s in itertools.product(reach if len(sizes) == 2 else (0,), reach) if any(s)]
+    check_memory(len(steps) * height * width, f"A grid of {height} x {width}", "a smaller shape")
 
-    heights = (-1, 0, 1) if len(sizes) == 2 else (0,)
-    steps = [step for step in itertools.product(heights, (-1, 0, 1)) if any(step)]
     down, across = torch.tensor(steps).T
     receiver = torch.arange(height * width)[:, None]
     row, column = receiver // width + down, receiver % width + across
     past_row, past_column = (row < 0) | (row >= height), (column < 0) | (column >= width)
-    flip = past_column & mirror
+    flip = (column // width % 2 == 1) & mirror
     sender = torch.where(flip, height - 1 - row, row) % height * width + column % width
     exists = (~past_row | wrap_rows) & (~past_column | wrap_columns)
     receiver, step = exists.nonzero().T
-    edges = SurfaceEdges(
-        direction=(torch.atan2(down.double(), across.double()) % (2 * math.pi))[step],
-        distance=torch.hypot(down.double(), across.double())[step],
-        turn=torch.tensor(0),
-        flip=flip[exists],
-        weight=(0.5 ** (down.abs() + across.abs()))[step],
-        singular=torch.tensor(0),
-        group=torch.tensor(group_code(group)),
-    )
+    edges = lattice_edges(down[step], across[step], flip[exists], group)
     pos = torch.cartesian_prod(torch.arange(1), torch.arange(height), torch.arange(width)).flip(1)
     return Data(
         pos=pos.to(torch.get_default_dtype()),

@@ -4,6 +4,7 @@ Five charts of ``n`` by ``2n`` nodes, with ``n = 2 ** level``, are numbered row 
 neighbours lie near each other in memory. The north and south poles come last.
 """
 
+import cmath
 import math
 import operator
 
@@ -13,6 +14,7 @@ from torch.nn.functional import normalize
 from torch_geometric.data import Data
 
 from ..groups import PlanarGroup
+from ..groups.stencil import check_rings, hexagonal_paths
 from ._limits import check_memory
 from .hierarchy import Hierarchy
 from .surface_edges import RECEIVER_SINGULAR, SENDER_SINGULAR, SurfaceEdges, group_code
@@ -63,8 +65,12 @@ def node_positions(level: int) -> Tensor:
     return torch.cat([points[:, 1:, :-1].reshape(-1, 3), north[:1], -north[:1]])
 
 
-def icosphere(level: int) -> Data:
+def icosphere(level: int, rings: int = 1) -> Data:
     """The icosahedron, subdivided ``level`` times: ``10 * 4 ** level + 2`` nodes of radius 1.
+
+    Args:
+        level: From 0 to 10.
+        rings: 1 joins each node to 6 others, 2 to 18, and so on. Give the layer the same.
 
     Returns:
         ``pos``, ``face``, ``frame``, and ``edge_index`` with its C6 ``edge_geom``.
@@ -74,7 +80,8 @@ def icosphere(level: int) -> Data:
             f"Use a level from 0 to {MAX_LEVEL}, got {level}: each needs four times the memory of "
             f"the last, and level {MAX_LEVEL} has ten million nodes"
         )
-    check_memory(60 * 4**level, f"Icosphere level {level}", "a lower level")
+    neighbors = 3 * check_rings(rings) * (rings + 1)
+    check_memory(10 * neighbors * 4**level, f"Icosphere level {level}", "a lower level")
     nodes, pos = chart_nodes(level), node_positions(level)
     here, right, below, far = (
         nodes[:, :-1, :-1],
@@ -119,20 +126,49 @@ def icosphere(level: int) -> Data:
         singular=corner[receiver] * RECEIVER_SINGULAR + corner[sender] * SENDER_SINGULAR,
         group=torch.tensor(group_code(C6)),
     )
+    edge_index, edge_geom = _widen(torch.stack([sender, receiver]), edges, corner, rings)
     return Data(
         pos=pos.to(torch.get_default_dtype()),
         face=face,
         frame=torch.stack(frame, dim=1).to(torch.get_default_dtype()),
-        edge_index=torch.stack([sender, receiver]),
-        edge_geom=edges.pack(),
+        edge_index=edge_index,
+        edge_geom=edge_geom,
     )
 
 
-def icosphere_hierarchy(level: int, depth: int) -> Hierarchy:
+def _widen(
+    edge_index: Tensor, edges: SurfaceEdges, corner: Tensor, rings: int
+) -> tuple[Tensor, Tensor]:
+    """Add the outer rings, by walking on from each edge. No walk passes through a corner."""
+    (sender, receiver), slot, turn = edge_index, C6.steps(edges.direction), C6.steps(edges.turn)
+    first_edge = torch.searchsorted(receiver, torch.arange(len(corner)))
+    indices, geometries = [edge_index], [edges.pack()]
+    for straight, bent in hexagonal_paths(rings)[1:]:
+        start, edge, turned = torch.arange(len(slot)), torch.arange(len(slot)), turn
+        for bend in [0] * (straight - 1) + [1] * bent:
+            goes_on = ~corner[sender[edge]]
+            start, edge, turned = start[goes_on], edge[goes_on], turned[goes_on]
+            edge = first_edge[sender[edge]] + (slot[start] + bend - turned) % 6
+            turned = turned + turn[edge]
+        offset = straight + bent * complex(0.5, math.sqrt(0.75))
+        ends = torch.stack([sender[edge], receiver[start]])
+        outer = edges._replace(
+            direction=edges.direction[start] + cmath.phase(offset),
+            distance=torch.tensor(abs(offset), dtype=torch.float64),
+            turn=(turned % 6).double() * (math.pi / 3),
+            weight=torch.tensor(0),
+            singular=corner[ends[1]] * RECEIVER_SINGULAR + corner[ends[0]] * SENDER_SINGULAR,
+        )
+        indices.append(ends)
+        geometries.append(outer.pack())
+    return torch.cat(indices, dim=1), torch.cat(geometries)
+
+
+def icosphere_hierarchy(level: int, depth: int, rings: int = 1) -> Hierarchy:
     """``depth`` icospheres from ``level`` down, with the graphs that lead between them."""
     if not 1 <= depth <= level + 1:
         raise ValueError(f"Level {level} allows a depth from 1 to {level + 1}, got {depth}")
-    spheres = [icosphere(level - k) for k in range(depth)]
+    spheres = [icosphere(level - k, rings) for k in range(depth)]
     kept = []
     for k, coarse in enumerate(spheres[1:]):
         same_place = torch.empty(coarse.num_nodes, dtype=torch.long)

@@ -28,6 +28,7 @@ from .spatial.zbl import ZBL
 from .surface.gauge_conv import GaugeConv
 from .surface.gauge_pool import GaugePool, GaugeUnpool
 from .surface.ico_conv import IcoConv
+from .surface.images import ImageConv, ImagePool, Pixelwise
 from .surface.mesh_conv import MeshConv
 from .surface.resample import LatLonToSphere, SphereToLatLon
 
@@ -50,12 +51,15 @@ __all__ = [
     "GaugeUnpool",
     "GlobalPool",
     "IcoConv",
+    "ImageConv",
+    "ImagePool",
     "LatLonToSphere",
     "LayerNorm",
     "Linear",
     "MeshConv",
     "OrientationPool",
     "PermutationConv",
+    "Pixelwise",
     "PreparedGraph",
     "PseudoscalarReadout",
     "RadialNetwork",

@@ -5,7 +5,7 @@ import xarray
 from torch.testing import assert_close
 
 from pyg_gauge import geometry, nn
-from pyg_gauge.geometry.latlon import unit_vectors
+from pyg_gauge.geometry.latlon import degrees_of, unit_vectors
 
 AXIS = np.array([0.48, 0.6, 0.64])
 GRIDS = {
@@ -151,3 +151,48 @@ def test_xarray_in_any_order_and_back():
 def test_bad_coordinates_are_named(lat, lon, message):
     with pytest.raises(ValueError, match=message):
         nn.LatLonToSphere(1, lat, lon)
+
+
+def smooth_weather(lat, lon):
+    """A scalar and a wind, ``[3, ...]``."""
+    up, east, north = unit_vectors(lat, lon)
+    wind = np.cross([0.6, 0.0, 0.8], up)
+    return np.stack([up[..., 0] * up[..., 2], (wind * east).sum(-1), (wind * north).sum(-1)])
+
+
+def displaced_pole():
+    """A curvilinear grid, as ocean models have."""
+    lat, lon = geometry.panorama_coordinates(40, 80)
+    return degrees_of(
+        unit_vectors(lat[:, None], lon)[0] @ [[0.8, 0, 0.6], [0, 1, 0], [-0.6, 0, 0.8]]
+    )
+
+
+def unstructured():
+    return degrees_of(np.random.default_rng(0).normal(size=(6000, 3)))
+
+
+@pytest.mark.parametrize("points", [displaced_pole, unstructured])
+def test_any_points_give_the_field_of_a_regular_grid(points):
+    (lat, lon), rows = points(), geometry.panorama_coordinates(60, 120)
+    expected = nn.LatLonToSphere(3, *rows, "scalar+vector")(
+        smooth_weather(rows[0][:, None], rows[1])
+    )
+    dims = ("y", "x")[: lat.ndim]
+    dataset = xarray.Dataset(
+        {name: (dims, each) for name, each in zip("tuv", smooth_weather(lat, lon), strict=True)},
+        {"nav_lat": (dims, lat, {"units": "degrees_north"}), "lon": (dims, lon)},
+    )
+    found = nn.LatLonToSphere.from_xarray(3, dataset, "scalar+vector")(dataset)
+    assert np.abs(found - expected).max() < 0.01
+    back = nn.SphereToLatLon.from_xarray(3, dataset, "scalar+vector").to_xarray(found, "tuv")
+    assert np.abs(back["v"].values - dataset["v"].values).max() < 0.03
+
+
+def test_land_without_points_is_unknown():
+    lat, lon = (each.ravel() for each in displaced_pole())
+    ocean = lat < 30
+    found = nn.LatLonToSphere(3, lat[ocean], lon[ocean], scattered=True)(np.ones(ocean.sum()))
+    height = geometry.icosphere(3).pos[:, 2].numpy()
+    assert np.isnan(found[height > 0.6]).all()
+    assert found[height < 0.42] == pytest.approx(1)

@@ -19,18 +19,29 @@ from .kernel_space import SurfaceKernel
 
 class _KindEncoder(NamedTuple):
     stencil: Stencil
+    inner_slots: int
 
     def encode(self, edges: SurfaceEdges) -> Tensor:
         slot, on_stencil = self.stencil.slots(edges.direction, edges.distance)
-        expect(on_stencil, "'edge_geom' has a direction that is none of the layer's 'directions'")
+        expect(on_stencil, "'edge_geom' has an edge beyond the layer's 'directions' and 'rings'")
+        if self.inner_slots:
+            is_own = slot == self.stencil.own_slot
+            expect(
+                is_own.all() | (~is_own & (slot >= self.inner_slots)).any(),
+                "No edge reaches the layer's outermost ring. Give the geometry the same 'rings'",
+            )
         return self.stencil.kinds(slot, edges.turn, edges.flip, edges.singular)
 
 
 class FiniteKernel(SurfaceKernel):
-    def __init__(self, stencil: Stencil, source: FieldType, target: FieldType) -> None:
+    """A geometry is refused if all of its edges are in the stencil's first ``inner_slots``."""
+
+    def __init__(
+        self, stencil: Stencil, source: FieldType, target: FieldType, inner_slots: int = 0
+    ) -> None:
         super().__init__()
         self.stencil, self.masses = stencil, list(map(float, stencil.ring_sizes))
-        self.encoder = _KindEncoder(stencil)
+        self.encoder = _KindEncoder(stencil, inner_slots)
         self._columns: dict[bytes, tuple[int, Tensor]] = {}
         self._describe(source, target)
         self.table = Constant(torch.stack([column for _, column in self._columns.values()], dim=1))

@@ -1,7 +1,7 @@
 from typing import Any
 
 from ...groups import Group, planar_group
-from ...groups.stencil import stencil
+from ...groups.stencil import lattice_offsets, stencil
 from ..base.fused_message_passing import PathChoice
 from .finite_kernel import FiniteKernel
 from .surface_conv import SurfaceConv
@@ -30,6 +30,8 @@ class GaugeConv(SurfaceConv):
         directions: The number of neighbours: by default 8 for the groups of a square grid and 6
             for those of a hexagonal one. Give 2 on a line to save the unused weights.
         path: See :class:`FusedMessagePassing`.
+        rings: How far the kernel reaches, as its geometry must. On a square grid, 1 covers 3x3
+            pixels and 2 covers 5x5. On the icosphere they cover 7 and 19 nodes.
 
     Shapes:
         ``[..., N, in_fields.dim]`` to ``[..., N, out_fields.dim]``
@@ -44,6 +46,7 @@ class GaugeConv(SurfaceConv):
         edge_dim: int | None = None,
         directions: int | None = None,
         path: PathChoice = "auto",
+        rings: int = 1,
         **kwargs: Any,
     ) -> None:
         if not (rotations := planar_group(group).rotations):
@@ -52,6 +55,8 @@ class GaugeConv(SurfaceConv):
             )
         super().__init__(in_fields, out_fields, group, edge_dim, path, **kwargs)
         self.directions = directions or next(n for n in (8, 6, rotations) if n % rotations == 0)
-        neighbors = stencil(self.group, self.directions)
-        kernel = FiniteKernel(neighbors, self.in_fields, self.out_fields)
+        self.rings = rings
+        neighbors = stencil(self.group, tuple(lattice_offsets(self.directions, rings)))
+        inner_slots = len(lattice_offsets(self.directions, rings - 1)) if rings > 1 else 0
+        kernel = FiniteKernel(neighbors, self.in_fields, self.out_fields, inner_slots)
         self._build(kernel, bias)

@@ -12,7 +12,7 @@ class IcoConv(GaugeConv):
     Args:
         in_fields: The input type, such as ``"1xscalar+1xvector"``.
         out_fields: The output type, such as ``"16xregular"``.
-        kwargs: See :class:`GaugeConv`.
+        kwargs: See :class:`GaugeConv`. ``rings=2`` widens the kernel from 7 nodes to 19.
     """
 
     def __init__(self, in_fields: Any, out_fields: Any, **kwargs: Any) -> None:

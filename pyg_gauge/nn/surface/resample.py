@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from ..._extras import require
 from ..._private import is_eager
 from ...geometry import cf, icosphere, latlon
+from ...geometry.earth_grid import EarthGrid
 from ...geometry.gauge import corner_edges, fill_from
 from ...geometry.sphere import C6
 from ...groups import field_type
@@ -24,13 +25,21 @@ from ..base.layout import row_sum
 class _Resampler(torch.nn.Module):
     index: Tensor
     _is_covered = False
+    _to_sphere: bool
 
     def __init__(
-        self, sphere: Data | int, lat: Any, lon: Any, fields: Any = None, min_valid: float = 0.5
+        self,
+        sphere: Data | int,
+        lat: Any,
+        lon: Any,
+        fields: Any = None,
+        min_valid: float = 0.5,
+        scattered: bool = False,
     ) -> None:
         super().__init__()
         sphere = icosphere(sphere) if isinstance(sphere, int) else sphere
-        self.lat, self.lon = latlon.as_coordinates(lat, lon)
+        self.grid = EarthGrid(lat, lon, scattered)
+        self.lat, self.lon = self.grid.lat, self.grid.lon
         self.min_valid = min_valid
         self.fields = None if fields is None else field_type(fields, C6)
         for _, field in () if self.fields is None else self.fields.runs:
@@ -49,8 +58,8 @@ class _Resampler(torch.nn.Module):
         self.register_buffer("index", index, persistent=False)
         self.weights = Constant(torch.from_numpy(matrix.data)[:, None])
         if self.fields is not None and not self.fields.is_permutation:
-            _, *axes = latlon.unit_vectors(self.lat[:, None], self.lon)
-            self.grid_frame = Constant(torch.from_numpy(np.stack(axes, axis=-2)).flatten(0, 1))
+            _, *axes = latlon.unit_vectors(*self.grid.degrees())
+            self.grid_frame = Constant(torch.from_numpy(np.stack(axes, axis=-2)))
             self.sphere_frame = Constant(sphere.frame)
             self.register_buffer("corner_edges", corner_edges(sphere), persistent=False)
 
@@ -63,8 +72,13 @@ class _Resampler(torch.nn.Module):
         cls, sphere: Data | int, array: Any, fields: Any = None, **options: Any
     ) -> Self:
         """Take the coordinates from a ``DataArray`` or ``Dataset``."""
-        lat, lon = cf.find_coordinates(array)
-        return cls(sphere, lat.values, lon.values, fields, **options)
+        return cls.for_grid(sphere, cf.find_grid(array)[0], fields, **options)
+
+    @classmethod
+    def for_grid(
+        cls, sphere: Data | int, grid: EarthGrid, fields: Any = None, **options: Any
+    ) -> Self:
+        return cls(sphere, grid.lat, grid.lon, fields, scattered=grid.is_scattered, **options)
 
     def _weights(self, pos: np.ndarray, face: np.ndarray) -> Any:
         raise NotImplementedError
@@ -92,20 +106,21 @@ class _Resampler(torch.nn.Module):
         operands = x, None, self.weights.like(x)
         return contract(forms[0], operands, self.index, receivers=self.targets)
 
-    def _resample(self, x: Tensor, to_sphere: bool) -> Tensor:
-        """Vectors are averaged in 3D, where nothing is special about a pole or a corner."""
+    def resample_rows(self, x: Tensor) -> Tensor:
+        """From ``[..., sources, channels]`` to ``[..., targets, channels]``, with flat cells."""
         if self.fields is None:
             return self._average(x)
         parts = self.fields.split(x)
         if self.fields.is_permutation:
             return self.fields.join([self._average(part[..., 0])[..., None] for part in parts])
+        # Vectors are averaged in 3D, where nothing is special about a pole or a corner.
         frames = self.grid_frame.like(x), self.sphere_frame.like(x)
-        source, target = frames if to_sphere else frames[::-1]
+        source, target = frames if self._to_sphere else frames[::-1]
         results = []
         for part in parts:
             if part.size(-1) == 2:
                 part = _multiply(part, source)
-                if not to_sphere:
+                if not self._to_sphere:
                     part = fill_from(part, source, self.corner_edges)  # type: ignore[arg-type]
             part = self._average(part.flatten(-2)).unflatten(-1, part.shape[-2:])
             results.append(_multiply(part, target.mT) if part.size(-1) == 3 else part)
@@ -141,13 +156,18 @@ class LatLonToSphere(_Resampler):
         sphere: An icosphere, or its level.
         lat: The rows' latitudes in degrees, in any order and at any spacing.
         lon: The columns' longitudes, from any start. See also ``geometry.panorama_coordinates``.
+            On a curvilinear grid, both have a value for each cell.
         fields: The channels' types, such as ``"1xscalar+1xvector"``; all scalars by default. On
             the grid, a vector is its eastward and then its northward component.
         min_valid: The share of a cell that must be known.
+        scattered: ``lat`` and ``lon`` list single points, as on HEALPix or an unstructured grid,
+            and the input is ``[..., channels, points]``.
     """
 
+    _to_sphere = True
+
     def _weights(self, pos: np.ndarray, face: np.ndarray) -> Any:
-        matrix = latlon.grid_to_sphere(pos, face, self.lat, self.lon)
+        matrix = self.grid.to_sphere(pos, face)
         if (share := matrix.sum(axis=1).max()) < self._least_share:
             warnings.warn(
                 f"Every node will be NaN: this grid covers at most {share:.1%} of a node's cell. "
@@ -158,29 +178,30 @@ class LatLonToSphere(_Resampler):
 
     def forward(self, grid: Any) -> Any:
         values = _as_tensor(self._from_labels(grid) if hasattr(grid, "coords") else grid)
-        if values.shape[-2:] != (len(self.lat), len(self.lon)):
+        shape = self.grid.shape
+        if values.shape[-len(shape) :] != shape:
             raise ValueError(
-                f"Expected [..., channels, {len(self.lat)}, {len(self.lon)}], "
-                f"got {list(values.shape)}"
+                f"Expected [..., channels, {', '.join(map(str, shape))}], got {list(values.shape)}"
             )
-        rows = (values if values.dim() > 2 else values[None]).flatten(-2).mT
-        out = self._resample(rows, to_sphere=True)
+        out = self.resample_rows(torch.atleast_2d(values.flatten(-len(shape))).mT)
         return out if isinstance(grid, Tensor) else out.numpy()
 
     def _from_labels(self, array: Any) -> np.ndarray:
-        coordinates = cf.find_coordinates(array)
-        for found, expected in zip(coordinates, (self.lat, self.lon), strict=True):
+        grid, dims = cf.find_grid(array)
+        axes = cf.find_coordinates(array), (grid.lat, grid.lon), (self.lat, self.lon)
+        for axis, found, expected in zip(*axes, strict=True):
             if found.shape != expected.shape or not np.allclose(found, expected, atol=1e-4):
                 raise ValueError(
-                    f"The array's '{found.name}' is not the one this module was built for"
+                    f"The array's '{axis.name}' is not the one this module was built for"
                 )
-        lat, lon = (each.dims[0] for each in coordinates)
         if hasattr(array, "data_vars"):
-            names = [name for name, each in array.data_vars.items() if {lat, lon} <= set(each.dims)]
+            fields = array.set_coords([axis.name for axis in axes[0]]).data_vars
+            names = [name for name, each in fields.items() if set(dims) <= set(each.dims)]
             known = array[names].map(lambda each: each.copy(data=cf.known_values(each)))
-            return known.to_dataarray("channel").transpose(..., "channel", lat, lon).values
-        values = cf.known_values(array.transpose(..., lat, lon))
-        return values[..., None, :, :] if self.fields is None or self.fields.dim == 1 else values
+            return known.to_dataarray("channel").transpose(..., "channel", *dims).values
+        values = cf.known_values(array.transpose(..., *dims))
+        is_one_channel = self.fields is None or self.fields.dim == 1
+        return np.expand_dims(values, -len(dims) - 1) if is_one_channel else values
 
 
 class SphereToLatLon(_Resampler):
@@ -190,16 +211,16 @@ class SphereToLatLon(_Resampler):
     since layers write none there.
     """
 
+    _to_sphere = False
+
     def _weights(self, pos: np.ndarray, face: np.ndarray) -> Any:
-        return latlon.sphere_to_grid(pos, face, self.lat, self.lon)
+        return self.grid.from_sphere(pos, face)
 
     def forward(self, x: Any) -> Any:
         values = _as_tensor(x)
         if values.dim() < 2 or values.size(-2) != self.sources:
             raise ValueError(f"Expected [..., {self.sources}, channels], got {list(values.shape)}")
-        out = self._resample(values, to_sphere=False).mT.unflatten(
-            -1, (len(self.lat), len(self.lon))
-        )
+        out = self.resample_rows(values).mT.unflatten(-1, self.grid.shape)
         return out if isinstance(x, Tensor) else out.numpy()
 
     def to_xarray(self, x: Any, names: Sequence[str], dims: Sequence[str] = ("time",)) -> Any:
@@ -208,6 +229,8 @@ class SphereToLatLon(_Resampler):
         import xarray
 
         grid = self(_as_tensor(x)).detach().cpu().numpy()
-        all_dims = *dims[: grid.ndim - 3], "channel", "lat", "lon"
-        coords = {"channel": list(names), "lat": self.lat, "lon": self.lon}
+        coords = cf.plain_coordinates(self.grid)
+        cells = dict.fromkeys(coords["lat"].dims + coords["lon"].dims)
+        all_dims = *dims[: grid.ndim - 1 - len(cells)], "channel", *cells
+        coords["channel"] = list(names)
         return xarray.DataArray(grid, coords, all_dims).to_dataset("channel")
