@@ -11,6 +11,7 @@ from . import __version__
 from ._signals import Stopped, stop_on_signals
 from .commands import evaluate, train
 from .commands.arguments import (
+    DATES,
     DEVICE,
     HEAD,
     MODEL,
@@ -31,11 +32,13 @@ def _parser() -> argparse.ArgumentParser:
         commands.add_parser("train", help="train a model; repeat the command to resume it")
     )
 
-    predict = commands.add_parser("predict", help="write predictions as CSV or extended XYZ")
+    predict = commands.add_parser("predict", help="write predictions as CSV, XYZ or NetCDF")
     option = predict.add_argument
     option("--model", **MODELS | {"help": f"{MODELS['help']} (default: qm9-U0)"})
-    option("inputs", nargs="+", metavar="INPUT", help="a SMILES string, or a molecule or mesh file")
-    option("--output", type=Path, metavar="FILE", help=".csv or .xyz (default: print CSV)")
+    option("inputs", nargs="+", metavar="INPUT", help="SMILES, or a molecule, mesh or NetCDF file")
+    option("--output", type=Path, metavar="FILE", help=".csv, .xyz or .nc (default: print CSV)")
+    option("--steps", type=count, metavar="N", help="of a forecast (default: 1)")
+    option("--dates", help="of NetCDF files: one or two; a forecast starts at their end", **DATES)
     option("--head", **HEAD)
     option("--device", **DEVICE)
     predict.set_defaults(command=_predict)
@@ -68,7 +71,9 @@ def _predict(options: argparse.Namespace) -> int:
     from .commands import predict
 
     model = options.model or [], options.head, options.device
-    return int(predict.run(*model, options.inputs, options.output) > 0)
+    return int(
+        predict.run(*model, options.inputs, options.output, options.steps, options.dates) > 0
+    )
 
 
 def _relax(options: argparse.Namespace) -> int:

@@ -47,6 +47,15 @@ def test_wind_inpainting(tmp_path, capsys, monkeypatch):
     assert (tmp_path / "wind.png").exists()
 
 
+def test_simulated_weather_obeys_its_own_balance(tmp_path, monkeypatch):
+    run_example("simulate_weather.py", tmp_path, "--years=1", "--days=2", monkeypatch=monkeypatch)
+    upper = xarray.load_dataset(tmp_path / "2001.nc").sel(level=250, lat=slice(25, 65))
+    slope = upper.z.differentiate("lon") / (111_195 * np.cos(np.radians(upper.lat)))
+    geostrophic = slope / (2 * 7.292e-5 * np.sin(np.radians(upper.lat)))
+    assert xarray.corr(geostrophic, upper.v) > 0.98
+    assert 10 < upper.u.mean() < 40
+
+
 def test_holonomy(tmp_path, capsys, monkeypatch):
     run_example("holonomy.py", f"--picture={tmp_path}/loop.png", monkeypatch=monkeypatch)
     turned, enclosed = map(float, re.findall(r"(\d+\.\d)°", capsys.readouterr().out))

@@ -12,6 +12,13 @@ MODELS: Any = {
 }
 HEAD: Any = {"metavar": "NAME", "help": "the head or fidelity, if the model's file has several"}
 DEVICE: Any = {"default": "cpu", "help": "such as cuda or cuda:1 (default: cpu)"}
+DATES: Any = {"nargs": "+", "metavar": "DATE"}
+LABELS: Any = {
+    "action": "extend",
+    "nargs": "+",
+    "metavar": "FILE",
+    "help": "the targets' NetCDF files, if they are apart from the inputs'",
+}
 
 
 def add_model_options(parser: argparse.ArgumentParser, help: str = MODELS["help"]) -> None:
@@ -25,6 +32,16 @@ def add_model_options(parser: argparse.ArgumentParser, help: str = MODELS["help"
 def loading(options: argparse.Namespace) -> dict[str, Any]:
     """How the options of :func:`add_model_options` say to open the model."""
     return {name: getattr(options, name) for name in ("head", "device", "dtype")}
+
+
+def given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of the options that the user gave."""
+    return {name: value for name in names if (value := getattr(options, name, None))}
+
+
+def refuse_for_other_models(options: dict[str, Any]) -> None:
+    if names := [name for name, value in options.items() if value]:
+        raise ValueError(f"--{names[0]} is for models from 'train sphere'")
 
 
 def positive(text: str) -> float:

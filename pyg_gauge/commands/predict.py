@@ -10,23 +10,35 @@ import numpy as np
 from ..models.atomistic import AtomisticModel
 from ..models.committee import members_of
 from ..models.evaluator import open_model
+from ..models.gridded.base import GriddedModel
 from ..models.inference import Inference, Outputs
 from ..models.predict import predict, twin_for_generated
 from ..models.quantities import Quantity, quantities_of, why_no_potential
 from ..models.saved import load_pretrained
+from .arguments import refuse_for_other_models
+from .grids import write_netcdf
 from .output import XYZ_SUFFIXES, open_output, report
 from .tables import column_names, spread_cells, value_cells, write_predictions
 
 
 def run(
-    names: list[str], head: str | None, device: str, inputs: Sequence[str], output: Path | None
+    names: list[str],
+    head: str | None,
+    device: str,
+    inputs: Sequence[str],
+    output: Path | None,
+    steps: int | None = None,
+    dates: Sequence[str] | None = None,
 ) -> int:
     """Return the number of failures. Several ``names`` are a committee."""
+    model, twin = _load(names, head, device)
+    if isinstance(model, GriddedModel):
+        write_netcdf(model, inputs, output, steps, dates)
+        return 0
+    refuse_for_other_models({"steps": steps, "dates": dates})
     if output is None:
-        model, twin = _load(names, head, device)
         return write_predictions(model, inputs, sys.stdout, twin)
     with open_output(output, (".csv", *XYZ_SUFFIXES), [*inputs, *names]) as stream:
-        model, twin = _load(names, head, device)
         write = write_predictions if output.suffix.lower() == ".csv" else _write_frames
         return write(model, inputs, stream, twin)
 

@@ -6,7 +6,7 @@ from collections import ChainMap
 from pathlib import Path
 from typing import Any
 
-from .arguments import HEAD, MODEL, count, positive
+from .arguments import DATES, HEAD, LABELS, MODEL, count, given, positive
 
 _WEIGHTED = "energy", "forces", "stress"
 
@@ -39,8 +39,15 @@ def add_options(train: argparse.ArgumentParser) -> None:
     qm9.set_defaults(command=_train_qm9)
     atoms = tasks.add_parser("atoms", parents=[shared, network], help="your own molecules")
     _add_atoms_options(atoms)
+    _add_sphere_options(tasks.add_parser("sphere", parents=[shared], help="your own NetCDF files"))
     digits = tasks.add_parser("ico-mnist", parents=[shared], help="digits on the icosphere")
     digits.add_argument("--rotation", choices=["none", "icosahedral", "random"], default="none")
+    digits.add_argument(
+        "--network",
+        choices=["icosahedral", "sphere"],
+        default="icosahedral",
+        help="exact for 60 rotations (the default), or nearly so for all",
+    )
     digits.set_defaults(command=_train_ico_mnist)
     shapes = tasks.add_parser("shrec11", parents=[shared], help="30 classes of deformed shapes")
     shapes.set_defaults(command=_train_shrec11)
@@ -86,6 +93,36 @@ def _add_atoms_options(atoms: argparse.ArgumentParser) -> None:
     atoms.set_defaults(command=_train_atoms)
 
 
+def _add_sphere_options(sphere: argparse.ArgumentParser) -> None:
+    option = sphere.add_argument
+    several: Any = {"action": "extend", "nargs": "+"}
+    option("files", nargs="+", metavar="FILE", help="NetCDF files, patterns or folders")
+    option("--scalars", metavar="NAME", help="such as z t sp", **several)
+    option("--vectors", metavar="U,V", help="eastward and northward, such as u,v", **several)
+    option("--static", metavar="FILE", help="with maps that have no time", **several)
+    option("--levels", type=float, metavar="L", help="in hPa (default: all)", **several)
+    option = sphere.add_argument_group(
+        "times: a date, such as 2017 or 2017-03, or two"
+    ).add_argument
+    option("--valid", metavar="FILE", help="default: the last tenth of the times", **several)
+    option("--test", metavar="FILE", help="measured once, at the end", **several)
+    for part in ("train", "valid", "test"):
+        option(f"--{part}-dates", **DATES)
+    option = sphere.add_argument_group("forecasts").add_argument
+    option("--history", type=count, metavar="H", help="states that a step reads (default: 2)")
+    option("--rollout", type=count, metavar="R", help="steps that training looks ahead")
+    option("--every", type=count, metavar="N", help="a step spans N of the files' (default: 1)")
+    option = sphere.add_argument_group("fields of the same time, instead").add_argument
+    option("--target", dest="targets", metavar="NAME", help="a scalar, or U,V", **several)
+    option("--classify", dest="classes", metavar="NAME", help="whole-number labels", **several)
+    option("--labels", **LABELS)
+    option = sphere.add_argument_group("the network").add_argument
+    option("--sphere-level", dest="level", type=count, metavar="L", help="default: as the grid")
+    option("--widths", type=count, metavar="W", help="of each resolution, finest first", **several)
+    option("--blocks", type=count, metavar="B", help="at each resolution, each way (default: 1)")
+    sphere.set_defaults(command=_train_sphere)
+
+
 def _weights(text: str) -> dict[str, float]:
     """One ``name=weight``, or JSON as MACE takes it."""
     try:
@@ -96,8 +133,7 @@ def _weights(text: str) -> dict[str, float]:
 
 
 def _network_options(options: argparse.Namespace) -> dict[str, Any]:
-    names = "irreps", "layers", "cutoff", "chiral"
-    return {name: value for name in names if (value := getattr(options, name, None))}
+    return given(options, "irreps", "layers", "cutoff", "chiral")
 
 
 def _fit(task: Any, options: argparse.Namespace, *remarks: str) -> int:
@@ -170,7 +206,21 @@ def _train_atoms(options: argparse.Namespace) -> int:
 def _train_ico_mnist(options: argparse.Namespace) -> int:
     from ..train import ico_mnist_task
 
-    return _fit(ico_mnist_task(options.root, options.rotation, options.seed), options)
+    task = ico_mnist_task(options.root, options.rotation, options.seed, options.network)
+    return _fit(task, options)
+
+
+def _train_sphere(options: argparse.Namespace) -> int:
+    from ..train import sphere_task
+
+    names = (
+        *("scalars", "vectors", "static", "levels", "targets", "classes", "labels"),
+        *("valid", "test", "train_dates", "valid_dates", "test_dates"),
+        *("history", "rollout", "every", "seed", "level", "widths", "blocks"),
+    )
+    # The system's temporary folder may be in memory.
+    cache = next(each for each in (options.root, *options.root.absolute().parents) if each.is_dir())
+    return _fit(sphere_task(options.files, cache=cache, **given(options, *names)), options)
 
 
 def _train_shrec11(options: argparse.Namespace) -> int:

@@ -3,6 +3,9 @@
 from typing import Any
 
 from .force_field import Energetics, ForceField
+from .gridded.diagnoser import Diagnoser
+from .gridded.files import predict_grid
+from .gridded.forecaster import Forecaster
 from .icosahedral import IcoClassifier, IcoUNet
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
@@ -11,12 +14,16 @@ from .potentials.base import Potential
 from .potentials.mace import MACE
 from .potentials.nequip import NequIP
 from .saved import load_model, load_pretrained, save_model
-from .scoring import Report, evaluate
+from .scoring import GridReport, Report, evaluate, evaluate_grid
+from .sphere import SphereClassifier, SphereUNet
 
 __all__ = [
     "MACE",
+    "Diagnoser",
     "Energetics",
     "ForceField",
+    "Forecaster",
+    "GridReport",
     "IcoClassifier",
     "IcoUNet",
     "MeshClassifier",
@@ -26,9 +33,13 @@ __all__ = [
     "OwnPotential",
     "Potential",
     "Report",
+    "SphereClassifier",
+    "SphereUNet",
     "evaluate",
+    "evaluate_grid",
     "load_model",
     "load_pretrained",
+    "predict_grid",
     "save_model",
 ]
 

@@ -1,4 +1,4 @@
-"""The classifier and the U-Net that the icosphere and meshes share."""
+"""The classifier and the U-Net that spheres and meshes share."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import nn
 from ..geometry import Graph, Hierarchy
-from ..groups import FieldType
+from ..groups import FieldType, field_type
 
 # Makes a convolution from an input type, an output type and whether it has a bias.
 MakeConv = Callable[..., Any]
@@ -24,6 +24,11 @@ class _Block(torch.nn.Module):
 
     def forward(self, x: Tensor, graph: Graph) -> Tensor:
         return self.act(self.norm(self.conv(x, *graph)))
+
+
+def frequencies(widths: Sequence[int], group: str) -> list[FieldType]:
+    """The hidden types of SO(2) or O(2)."""
+    return [field_type(f"{2 * width}x0+{width}x1+{width}x2", group) for width in widths]
 
 
 def resolutions_after(strides: Sequence[int], layers: int, most: int) -> list[int]:

@@ -10,13 +10,9 @@ from torch_geometric.data import Data
 
 from .. import nn
 from ..geometry import MESH_FEATURES, Hierarchy
-from ..groups import FieldType, field_type
+from ..groups import field_type
 from ..transforms import MeshGauge
-from ._surface_nets import Classifier, UNet, resolutions_after
-
-
-def _hidden(widths: Sequence[int], group: str) -> list[FieldType]:
-    return [field_type(f"{2 * width}x0+{width}x1+{width}x2", group) for width in widths]
+from ._surface_nets import Classifier, UNet, frequencies, resolutions_after
 
 
 class _MeshNet(torch.nn.Module):
@@ -75,7 +71,7 @@ class MeshClassifier(_MeshNet):
             "hidden": hidden,
             "group": str(group),
         }
-        types = [self.in_fields, *_hidden(widths, group)]
+        types = [self.in_fields, *frequencies(widths, group)]
         self.network = Classifier(
             partial(nn.MeshConv, group=group), types, resolutions, hidden, num_classes, "mean"
         )
@@ -109,6 +105,6 @@ class MeshUNet(_MeshNet):
         self.network = UNet(
             partial(nn.MeshConv, group=group),
             self.in_fields,
-            _hidden(widths, group),
+            frequencies(widths, group),
             self.out_fields,
         )

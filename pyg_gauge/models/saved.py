@@ -8,6 +8,9 @@ from typing import Any
 import torch
 
 from .._files import write_atomically
+from .gridded.base import GriddedModel
+from .gridded.diagnoser import Diagnoser
+from .gridded.forecaster import Forecaster
 from .icosahedral import IcoClassifier, IcoUNet
 from .mesh import MeshClassifier, MeshUNet
 from .molecule_net import MoleculeNet
@@ -15,12 +18,16 @@ from .own import OwnPotential
 from .potentials.files import read_potential
 from .potentials.mace import MACE
 from .potentials.nequip import NequIP
+from .sphere import SphereClassifier, SphereUNet
 
 FORMAT_VERSION = 1
 # Loading builds one of these and nothing else, so a model's author runs no code of theirs.
 ARCHITECTURES: dict[str, Any] = {
     cls.__name__: cls
-    for cls in (MoleculeNet, IcoClassifier, IcoUNet, MeshClassifier, MeshUNet, NequIP, MACE)
+    for cls in (
+        *(MoleculeNet, NequIP, MACE, MeshClassifier, MeshUNet),
+        *(IcoClassifier, IcoUNet, SphereClassifier, SphereUNet, Forecaster, Diagnoser),
+    )
 }
 _PRETRAINED = Path(__file__).parent / "pretrained"
 _DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}
@@ -36,6 +43,20 @@ def _shipped() -> list[str]:
 
 def _is_shipped(name: str | Path) -> bool:
     return not Path(name).exists() and str(name) in _shipped()
+
+
+def _description_path(folder: str | Path) -> Path:
+    return Path(folder) if Path(folder).is_file() else Path(folder) / "model.json"
+
+
+def is_gridded(folder: str | Path) -> bool:
+    """Whether it holds a model for NetCDF files. What is wrong with it is left for loading."""
+    path = _description_path(folder)
+    try:
+        description = json.loads(path.read_bytes()) if path.suffix == ".json" else {}
+        return issubclass(ARCHITECTURES[description["architecture"]], GriddedModel)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def can_be_saved(model: Any) -> bool:
@@ -92,7 +113,7 @@ def load_model(
         folder = _PRETRAINED / folder
     if Path(folder).is_file() and Path(folder).suffix != ".json":
         return read_potential(Path(folder), head).eval()
-    path = Path(folder) if Path(folder).is_file() else Path(folder) / "model.json"
+    path = _description_path(folder)
     if not path.exists():
         raise FileNotFoundError(f"There is no saved model in {folder}: model.json is missing")
     try:

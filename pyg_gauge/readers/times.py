@@ -1,6 +1,7 @@
 """Which records of a series are a given number of steps apart."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -59,3 +60,24 @@ def pairs_apart(times: Array, step: float, lead: int) -> Array:
     later = np.where(times[onward] == times[later], onward, later)
     tolerance = step * min(_UNEVEN * math.sqrt(lead), 0.4)
     return np.stack([places, later], axis=1)[np.abs(times[later] - wanted) <= tolerance]
+
+
+def places_at(times: Array, step: float, leads: Iterable[int]) -> Array:
+    """``[times, leads]``: the place of the record so many steps on or back, or -1 if it lacks."""
+    columns = []
+    for lead in leads:
+        earlier, later = pairs_apart(times, step, abs(lead)).T
+        columns.append(np.full(len(times), -1))
+        columns[-1][earlier if lead >= 0 else later] = later if lead >= 0 else earlier
+    return np.stack(columns, axis=1)
+
+
+def spread_out(values: Array, most: int) -> Array:
+    """Up to ``most`` of the values, one from each stretch of them.
+
+    The choice within a stretch is fixed but irregular, or it could always land on one hour.
+    """
+    if len(values) <= most:
+        return values
+    bounds = np.arange(most + 1) * len(values) // most
+    return values[np.random.default_rng(0).integers(bounds[:-1], bounds[1:])]

@@ -10,6 +10,7 @@ from .meshes import meshes_task, shrec11_task  # noqa: E402
 from .qm9 import qm9_task  # noqa: E402
 from .run import fit  # noqa: E402
 from .soap import Soap  # noqa: E402
+from .sphere import sphere_task  # noqa: E402
 from .task import Split, Task, evaluate  # noqa: E402
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "meshes_task",
     "qm9_task",
     "shrec11_task",
+    "sphere_task",
 ]

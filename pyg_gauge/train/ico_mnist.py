@@ -10,8 +10,10 @@ from torch_geometric.data import Data
 
 from ..datasets.ico_mnist import IcoMNIST, project
 from ..geometry.icosahedral import draw_rotations
-from ..models import IcoClassifier
+from ..models import IcoClassifier, SphereClassifier
 from .task import Recipe, Split, Task, fingerprint
+
+_NETWORKS = {"icosahedral": IcoClassifier, "sphere": SphereClassifier}
 
 
 def _fixed(digits: IcoMNIST, start: int = 0) -> Split:
@@ -23,14 +25,15 @@ def _fixed(digits: IcoMNIST, start: int = 0) -> Split:
     return Split(len(digits) - start, collate, fingerprint(digits.images, digits.labels))
 
 
-def _augmented(digits: IcoMNIST, size: int, rotation: str) -> Split:
+def _augmented(digits: IcoMNIST, size: int, rotation: str, warps_turn: bool) -> Split:
     """A new rotation and a slight affine warp each time that a digit is drawn."""
-
     reach = 0.05 if rotation == "random" else 0.12  # any rotation already varies the sampling
 
     def collate(positions: Tensor) -> Data:
         generator = np.random.default_rng(positions.tolist())
         noise = torch.from_numpy(generator.uniform(-reach, reach, (len(positions), 2, 3)))
+        if not warps_turn:
+            noise[:, 1, 0] = noise[:, 0, 1]
         warps = (torch.eye(2, 3) + noise).to(digits.sphere.pos)
         rotations = draw_rotations(rotation, len(positions), generator)
         x = project(digits.images[positions], digits.sphere.pos, rotations, warps)
@@ -39,39 +42,49 @@ def _augmented(digits: IcoMNIST, size: int, rotation: str) -> Split:
     return Split(size, collate, fingerprint(digits.images, digits.labels))
 
 
-def ico_mnist_task(root: str | Path, rotation: str = "none", seed: int = 0, **config: Any) -> Task:
+def ico_mnist_task(
+    root: str | Path,
+    rotation: str = "none",
+    seed: int = 0,
+    network: str = "icosahedral",
+    **config: Any,
+) -> Task:
     """Train and test with one kind of ``rotation``. The last twelfth of the digits validates.
 
-    An unrotated run is also tested on icosahedrally rotated digits. ``config`` goes to
-    :class:`~pyg_gauge.models.IcoClassifier`.
+    The ``network`` is :class:`~pyg_gauge.models.IcoClassifier`, or for ``"sphere"``
+    :class:`~pyg_gauge.models.SphereClassifier`, and gets ``config``. An unrotated run is also
+    tested under the rotations that its network is made for.
     """
+    if network not in _NETWORKS:
+        raise ValueError(f"'network' must be one of {', '.join(_NETWORKS)}, got {network!r}")
     torch.manual_seed(seed)
-    model = IcoClassifier(**config)
+    model, is_icosahedral = _NETWORKS[network](**config), network == "icosahedral"
     level: Any = model.config["level"]
     digits = IcoMNIST(root, True, rotation, level)
     tests = {"": _fixed(IcoMNIST(root, False, rotation, level))}
     if rotation == "none":
-        tests["_icosahedral"] = _fixed(IcoMNIST(root, False, "icosahedral", level))
+        unseen = "icosahedral" if is_icosahedral else "random"
+        tests[f"_{unseen}"] = _fixed(IcoMNIST(root, False, unseen, level))
     size = len(digits) * 11 // 12
     recipe = Recipe(
         {"seed": seed, "rotation": rotation},
         config.keys(),
-        lambda stored: ico_mnist_task(root, rotation, seed, **stored),
+        lambda stored: ico_mnist_task(root, rotation, seed, network, **stored),
     )
     return Task(
-        name="ico-mnist" if rotation == "none" else f"ico-mnist-{rotation}",
+        name=f"{'ico' if is_icosahedral else network}-mnist-{rotation}".removesuffix("-none"),
         model=model,
-        train=_augmented(digits, size, rotation),
+        train=_augmented(digits, size, rotation, warps_turn=is_icosahedral),
         valid=_fixed(digits, size),
         tests=tests,
         loss=lambda scores, batch: torch.nn.functional.cross_entropy(
             scores, batch.y, label_smoothing=0.1
         ),
         metrics=lambda scores, batch: {"accuracy": 100.0 * (scores.argmax(dim=1) == batch.y)},
-        units={"accuracy": "%", "accuracy_icosahedral": "%"},
+        units={f"accuracy{suffix}": "%" for suffix in tests},
         maximize=True,
         learning_rate=3e-3,
         weight_decay=0.05,
-        optimizer="soap" if rotation == "random" else "adamw",
+        optimizer="adamw" if is_icosahedral and rotation != "random" else "soap",
         info={"dataset": "IcoMNIST", "rotation": rotation},
     ).built_by(recipe)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..models import ForceField
 from ._every_output import EveryOutput
+from ._gridded_steps import GriddedSteps
 from .team import Team
 
 # How a task is trained, where it does not say
@@ -128,7 +129,8 @@ class Task:
     @property
     def network(self) -> Any:
         """The part of the model that is saved."""
-        return self.model.model if isinstance(self.model, ForceField | EveryOutput) else self.model
+        is_wrapped = isinstance(self.model, ForceField | EveryOutput | GriddedSteps)
+        return self.model.model if is_wrapped else self.model
 
     @property
     def splits(self) -> dict[str, Split]:

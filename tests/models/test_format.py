@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from pyg_gauge.models import load_model
+from pyg_gauge.models import Forecaster, load_model
 from pyg_gauge.models.atomistic import AtomisticModel
+from pyg_gauge.models.gridded.base import GriddedModel
 from pyg_gauge.models.saved import ARCHITECTURES
 
 STORED = Path(__file__).parent / "format_1"
@@ -19,6 +20,11 @@ def outputs(model):
     mesh.pos = mesh.pos.float()
     if isinstance(model, AtomisticModel):
         return model(Data(z=torch.tensor([*model.elements] * 42)[:42], pos=3 * mesh.pos))
+    if isinstance(model, GriddedModel):
+        state = model.lift(torch.arange(model.inputs.mean.numel()).view_as(model.inputs.mean).sin())
+        if isinstance(model, Forecaster):
+            return model([state[None], -state[None]], torch.ones(1, 2)).flatten()[:12]
+        return torch.cat(model(state[None], torch.ones(1, 2)), dim=-1).flatten()[:12]
     return model(
         model.prepare(mesh) if hasattr(model, "prepare") else mesh.pos[None].sin()
     ).flatten()[:12]

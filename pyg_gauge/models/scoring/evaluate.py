@@ -8,6 +8,7 @@ import torch
 from ..atomistic import AtomisticModel
 from ..committee import members_of
 from ..evaluator import open_model
+from ..gridded.base import GriddedModel
 from ..mesh import MeshClassifier, MeshUNet
 from ..predict import twin_for_generated
 from .atoms import AtomsScorer
@@ -58,6 +59,8 @@ def evaluate(
     score: Any
     if isinstance(members_of(model)[0], AtomisticModel):
         score = AtomsScorer(model, twin_for_generated(given, model), options, group_by)
+    elif isinstance(model, GriddedModel):
+        raise ValueError("A gridded model is scored by variable and lead, with evaluate_grid")
     elif not isinstance(model, MeshClassifier | MeshUNet):
         raise ValueError(f"{type(model).__name__} reads no files, so it cannot be evaluated on any")
     elif any(options):

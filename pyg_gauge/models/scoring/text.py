@@ -16,13 +16,13 @@ def report_text(report: dict[str, Any]) -> str:
     """From ``Report.as_dict``."""
     parts = ["\n".join(report["remarks"])]
     for file, scores in groupby(report["scores"], lambda score: score["file"]):
-        parts.append(_table(file or "All files", list(_by_label(list(scores))), _SCORE_COLUMNS))
+        parts.append(table(file or "All files", list(_by_label(list(scores))), _SCORE_COLUMNS))
     has_several_files = report["scores"] and report["scores"][-1]["file"] is None
     columns = _MISS_COLUMNS if has_several_files else _MISS_COLUMNS[1:]
     for label, misses in report["worst"].items():
         if misses:
             rows = [miss | _values(miss) for miss in misses]
-            parts.append(_table(f"Worst records: {label}", rows, columns))
+            parts.append(table(f"Worst records: {label}", rows, columns))
     if failures := len(report["failures"]):
         parts.append(f"Failures, which these figures leave out: {failures:,}")
     return "\n\n".join(filter(None, parts))
@@ -53,7 +53,7 @@ class _Number(str):
     """Text that is aligned as numbers are."""
 
 
-def _table(heading: str, rows: list[_Row], keys: tuple[str, ...]) -> str:
+def table(heading: str, rows: list[_Row], keys: tuple[str, ...]) -> str:
     """Columns that would say nothing are left out."""
     columns = []
     for key in keys:

@@ -1,0 +1,1 @@
+"""Models from gridded files to gridded files, which compute on the icosphere."""
