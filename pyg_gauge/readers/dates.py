@@ -41,14 +41,19 @@ class Calendar(NamedTuple):
         """``[..., 2]``: how far each time is into its day and into its year, in radians."""
         return 2 * np.pi * (np.asarray(times)[..., None] / [DAY, self.year] % 1)
 
-    def advance(self, time: float, step: float, count: int) -> float:
-        """``count`` steps on. Steps of whole months keep to their place in the month."""
-        months = round(step / _MONTH)
-        if not months or abs(step - months * _MONTH) > 2.5 * DAY or self.name == "360_day":
-            return time + count * step
+    def months_in(self, intervals: Array) -> int:
+        """The whole months that intervals of about one length span, or else 0."""
+        months = round(intervals.mean() / _MONTH)
+        is_near = np.abs(intervals - months * self.year / 12).max() <= 3 * DAY
+        # A fixed number of days, such as four weeks, is no month.
+        follows_months = np.ptp(intervals) > 0 or self.name == "360_day" or months % 12 == 0
+        return months if is_near and follows_months else 0
+
+    def add_months(self, time: float, months: int) -> float:
+        """It keeps a place at a month's middle or on its last day."""
         date = self.dates(time)
         start, length = self._month(date, 0)
-        later, later_length = self._month(date, count * months)
+        later, later_length = self._month(date, months)
         if 2 * (time - start) == length:
             return later + later_length / 2
         if time - start >= length - DAY:  # its last day
@@ -65,7 +70,7 @@ class Calendar(NamedTuple):
 
     def within(self, times: Array, period: Period) -> Array:
         """Which times are in the period, with both of its ends. An empty one is refused."""
-        ends = [period] if isinstance(period, str | int) else list(period)
+        ends = list(period) if isinstance(period, list | tuple) else [period]
         if len(ends) not in (1, 2):
             raise ValueError(f"Give one date, or a first and a last, not {ends}")
         first, last = _parts(str(ends[0])), _parts(str(ends[-1]))

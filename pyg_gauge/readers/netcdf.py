@@ -1,5 +1,6 @@
 """One variable of one NetCDF file: its grid, its times and its levels."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from .variables import Variable, same_units
 Array = np.ndarray
 
 _LEVEL_NAMES = "level", "lev", "plev", "pressure_level", "isobaricinhpa", "pressure"
-_MEMBER_NAMES = "number", "member", "member_id", "realization", "ens", "ensemble", "expver"
+# Members of an ensemble, versions of a reanalysis, and the leads of forecasts
+_NO_LEVELS = r"number|member(_id)?|realization|ens(emble)?|expver|step|.*time.*|lead.*"
 
 
 def open_netcdf(path: Path) -> Any:
@@ -113,18 +115,19 @@ class Stored:
             return axis.size > 1, is_valid_time, axis.name in dims, axis.ndim > 0
 
         timelike = [d for d in dims if "time" in str(d).lower() and self._array.sizes[d] > 1]
-        if timelike and not dated:
+        time = max(dated, key=rank, default=None)
+        if timelike and (time is None or not time.ndim):
             raise ValueError(
                 f"'{timelike[0]}' holds no dates. Give it units such as 'hours since 2000-01-01'."
             )
-        return max(dated, key=rank, default=None)
+        return time
 
     def _find_vertical(self, dims: Sequence[str]) -> Any:
         several = [dim for dim in dims if self._array.sizes[dim] > 1]
-        if len(several) > 1 or any(str(dim).lower() in _MEMBER_NAMES for dim in several):
+        if len(several) > 1 or any(re.fullmatch(_NO_LEVELS, str(dim).lower()) for dim in several):
             raise ValueError(
                 f"Beside the grid, only time and one kind of level may vary, but {several} do. "
-                "Select one member, version or start."
+                "Select one member, version or lead."
             )
         if several:
             if (axis := self._near[several[0]]).dtype.kind not in "iuf":

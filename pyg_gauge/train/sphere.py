@@ -160,8 +160,10 @@ def _forecast(job: _Job, history: int, ahead: int, every: int) -> tuple[Any, dic
         samples = windows(series, times, step, history, 1)
         parts["train"], parts["valid"] = hold_out_the_end(parts["train"], samples)
     around = {name: windows(*part, step, history, ahead) for name, part in parts.items()}
-    model = _model(Forecaster, job, parts["train"], [series.grid], step=step, history=history)
     pairs = spread_out(around["train"], _PAIRS_FOR_STATISTICS)[:, history - 1 : history + 1]
+    months = series.calendar.months_in(np.diff(windows(series, times, step, 1, 1)))
+    stepping = {"step": step, "months": months, "history": history}
+    model = _model(Forecaster, job, parts["train"], [series.grid], **stepping)
     model.step_scale.copy_(usual_change(model.inputs, series, pairs))
     found = {}
     for name, part in parts.items():

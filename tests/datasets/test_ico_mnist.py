@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from pyg_gauge import geometry
 from pyg_gauge.cli import main
 from pyg_gauge.datasets import IcoMNIST, ico_mnist
+from pyg_gauge.train import fit, ico_mnist_task
 
 
 @pytest.fixture
@@ -86,3 +87,9 @@ def test_command(digits, tmp_path):
     )
     test = json.loads((tmp_path / "metrics.json").read_text())["test"]
     assert test["accuracy"] == test["accuracy_icosahedral"]
+
+
+def test_the_sphere_network_knows_rotations_that_it_never_saw(digits, tmp_path):
+    task = ico_mnist_task(digits, network="sphere", level=3, widths=(4, 4), strides=(1, 2))
+    task.learning_rate = 0.02
+    assert fit(task, steps=60, out=tmp_path)["test"] == {"accuracy": 100, "accuracy_random": 100}

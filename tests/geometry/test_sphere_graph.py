@@ -82,7 +82,8 @@ def test_a_convolution_follows_any_rotation_of_its_points():
         for g, w in ((graph, wind), (turned, wind @ turn.T))
     ]
     assert_close(results[0] @ turn.T, results[1])
-    testing.assert_gauge_equivariant(conv, torch.randn(200, 2), graph)
+    for layer in conv, nn.EquivariantAttention("3x1", "2x0", "O2", heads=1, lmax=1):
+        testing.assert_gauge_equivariant(layer, torch.randn(200, layer.in_fields.dim), graph)
 
 
 def test_two_samplings_give_nearly_the_same_integral():

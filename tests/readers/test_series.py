@@ -85,6 +85,7 @@ FAULTS = {
     "two different fields": lambda data: [data, data.assign(sp=data.sp + 50)],
     "calendar noleap": lambda data: [data, weather([480], calendar="noleap")],
     "'number'": lambda data: [data.expand_dims(number=[0, 1])],
+    "'step'": lambda data: [data.isel(level=0).expand_dims(step=[6, 12])],
     "holds no dates": lambda data: [data.assign_coords(time=HOURS)],
     "'sp'.* has no time": lambda data: [data.assign(sp=data.sp.isel(time=0, drop=True))],
 }
@@ -120,19 +121,32 @@ def test_components_that_are_not_east_and_north_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("calendar", "start", "days", "expected"),
+    ("calendar", "start", "expected"),
     [
-        ("standard", "2004-02-28", 1, "2004-03-01 00:00"),
-        ("noleap", "2004-02-28", 1, "2004-03-02 00:00"),
-        ("360_day", "2004-02-28", 1, "2004-02-30 00:00"),
-        ("standard", "2003-12-01", 30.4, "2004-02-01 00:00"),
-        ("standard", "2003-12-31", 30.4, "2004-02-29 00:00"),
-        ("noleap", "2003-12-16 12:00", 30.4, "2004-02-15 00:00"),
+        ("standard", "2003-12-01", "2004-02-01 00:00"),
+        ("standard", "2003-12-31", "2004-02-29 00:00"),
+        ("standard", "2003-12-30 06:00", "2004-02-29 06:00"),
+        ("noleap", "2003-12-16 12:00", "2004-02-15 00:00"),
+        ("360_day", "2003-12-30", "2004-02-30 00:00"),
     ],
 )
-def test_two_steps_follow_the_calendar(calendar, start, days, expected):
+def test_two_months_on_keep_their_place_in_the_month(calendar, start, expected):
     (time,), found = read_dates(weather([0], calendar=calendar, since=start).time)
-    assert found.text(found.advance(time, days * 86400, 2)) == expected
+    assert found.text(found.add_months(time, 2)) == expected
+
+
+@pytest.mark.parametrize(
+    ("calendar", "days", "months"),
+    [
+        ("standard", [31, 28, 31], 1),
+        ("standard", [28, 28, 28], 0),
+        ("standard", [365, 365], 12),
+        ("standard", [1, 1], 0),
+        ("360_day", [90, 90], 3),
+    ],
+)
+def test_months_are_told_from_days(calendar, days, months):
+    assert Calendar(calendar).months_in(86400 * np.array(days)) == months
 
 
 def test_periods_hold_both_of_their_ends():

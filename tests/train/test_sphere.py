@@ -1,4 +1,6 @@
+import itertools
 import json
+import signal
 
 import numpy as np
 import pytest
@@ -177,6 +179,34 @@ def test_downscaling_and_segmentation(tmp_path):
     assert report.rows[0].model == pytest.approx(results["high_accuracy"], abs=1e-3)
     assert "high=low" in report.as_text()
     assert plot.plot_grid_report(report).axes
+
+
+def test_a_monthly_forecast_keeps_to_the_calendar(tmp_path):
+    firsts = np.arange("2001-01", "2002-01", dtype="M8[M]").astype("M8[h]")
+    path = save(weather((firsts - firsts[0]).astype(int)), tmp_path / "months.nc")
+    found = models.predict_grid(sphere_task(path, **VARIABLES, **SMALL).network, path, 3)
+    assert found.time.dt.strftime("%Y-%m-%d %H").values.tolist() == [
+        f"2002-0{month}-01 00" for month in (1, 2, 3)
+    ]
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(folder, tmp_path):
+    def task():
+        return sphere_task(folder / "year_1.nc", **VARIABLES, **SMALL, rollout=3)
+
+    stopped, calls = task(), itertools.count(1)
+    loss = stopped.loss
+
+    def interrupted(*arguments):
+        if next(calls) == 5:
+            signal.raise_signal(signal.SIGTERM)
+        return loss(*arguments)
+
+    stopped.loss = interrupted
+    with pytest.raises(SystemExit):
+        fit(stopped, steps=8, out=tmp_path / "a")
+    resumed, whole = (fit(task(), steps=8, out=tmp_path / name) for name in "ab")
+    assert resumed["validation"] == pytest.approx(whole["validation"], rel=1e-5)
 
 
 def test_too_few_times_to_train_on(tmp_path):

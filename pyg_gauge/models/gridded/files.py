@@ -133,7 +133,7 @@ def predicted_frames(
         )
     frames = Frames(model, series, start)
     for count, anomalies in enumerate(forecasts(model, series, past, steps or 1), 1):
-        time = calendar.advance(start, model.step, count)
+        time = model.valid_time(start, count, calendar)
         yield frames.at(time, model.outputs.values(anomalies[0]))
 
 

@@ -21,6 +21,7 @@ class Forecaster(GriddedModel):
         variables: The names, levels and units of the state.
         grid: The shape of its grid.
         step: The time step, in seconds.
+        months: The same in calendar months, or 0 if it has a fixed length.
         history: The number of consecutive states that it reads.
         static: The names of the static fields.
         gaps: The channels that may have missing values.
@@ -37,6 +38,7 @@ class Forecaster(GriddedModel):
         variables: dict[str, Any],
         grid: dict[str, Any],
         step: float,
+        months: int,
         history: int,
         static: Sequence[str],
         gaps: Sequence[int],
@@ -52,6 +54,7 @@ class Forecaster(GriddedModel):
             "variables": variables,
             "grid": grid,
             "step": step,
+            "months": months,
             "history": history,
             "static": list(static),
             "gaps": list(gaps),
@@ -60,7 +63,7 @@ class Forecaster(GriddedModel):
             "widths": list(widths),
             "blocks": blocks,
         }
-        self.step, self.history = step, history
+        self.step, self.months, self.history = step, months, history
         self.cellwise = cellwise_map((history * counts[0], history * counts[1]), counts)
         # The usual change of each channel's anomaly in one step
         self.register_buffer("step_scale", torch.ones_like(climate.scale))
@@ -68,6 +71,12 @@ class Forecaster(GriddedModel):
     @property
     def outputs(self) -> Climate:
         return self.inputs
+
+    def valid_time(self, start: float, count: int, calendar: Calendar) -> float:
+        """The time ``count`` steps after ``start``."""
+        if self.months:
+            return calendar.add_months(start, count * self.months)
+        return start + count * self.step
 
     def change(self, features: Sequence[Tensor], phases: Tensor) -> Tensor:
         """On the cells, in usual steps, from the latest lifted state and its past changes."""
