@@ -33,7 +33,7 @@ def test_each_kind_of_input_gets_its_own_error(tmp_path, capsys):
     blocks = Chem.MolToMolBlock(molecule), Chem.MolToMolBlock(Chem.RemoveHs(molecule))
     (tmp_path / "a.sdf").write_text("".join(block + "$$$$\n" for block in blocks))
     whole, skeleton = (row[3] for row in predicted(capsys, str(tmp_path / "a.sdf")))
-    assert "0.0082 eV on QM9's test molecules with DFT geometries" in whole
+    assert "0.0072 eV on QM9's test molecules with DFT geometries" in whole
     assert "with a force field's" in whole
     assert "with hydrogens added" in skeleton
 

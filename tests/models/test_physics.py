@@ -66,7 +66,7 @@ def test_our_models_are_physical(options, claims):
 
 
 def test_the_shipped_model_is_physical():
-    assert_physical(load_pretrained(), periodic=False, repulsive=False)
+    assert_physical(load_pretrained(), periodic=False)
 
 
 def test_a_users_model_is_physical():

@@ -103,3 +103,18 @@ def test_runs_of_the_last_release_open(name, tmp_path, request):
     assert results["steps"] == 8
     assert results["test"] == pytest.approx(expected["test"], rel=1e-3)
     assert load_model(run).config == load_model(finished).config
+
+
+@pytest.mark.parametrize(("name", "released"), [("qm9-U0", "89.9798123"), ("qm9-mu", "220.787684")])
+def test_a_run_from_a_released_shipped_model_resumes(name, released, tmp_path):
+    frames = [f"2\nsize={n % 5}\nH 0 0 0\nH 0 0 0.{70 + n}\n" for n in range(20)]
+    (tmp_path / "a.xyz").write_text("".join(frames))
+    dataset = AtomsDataset(tmp_path / "a.xyz", targets="size")
+    # A twin has the released network.
+    expected = fit(atoms_task(dataset, fine_tune=f"{name}-rdkit"), out=tmp_path / "whole", steps=8)
+    begin(atoms_task(dataset, fine_tune=f"{name}-rdkit"), tmp_path / "run")
+    settings = json.loads((path := tmp_path / "run" / "run.json").read_text())
+    settings["data"]["fine_tune"] = released
+    path.write_text(json.dumps(settings))
+    results = fit(atoms_task(dataset, fine_tune=name), out=tmp_path / "run", steps=8)
+    assert results["validation"] == pytest.approx(expected["validation"], rel=1e-4)
