@@ -21,6 +21,7 @@ from ._objective import Objective
 from ._portions import apportion
 from ._targets import choose_readouts, lay_out, lay_out_atoms, readouts_of_columns
 from ._weights import weigh
+from .references import correct_reference
 from .task import Recipe, Task
 
 Source = AtomsDataset | str | Path | Iterable[Any]
@@ -253,13 +254,19 @@ class _Builder:
         request, portions, model = self.request, self.portions, self.network.model
         forces, stress = bool(self.survey.force_size), "stress" in request.train.flat.of_structures
         learning_rate = _defaults.learning_rate(forces, self.source is not None)
-        finish, batch_share = None, 1.0
+        finish: partial[Any] | None = None
+        batch_share = 1.0
         if isinstance(self.source, Potential):
             learning_rate, batch_share = _fine_tuning.LEARNING_RATE, _fine_tuning.BATCH_SHARE
             finish = partial(_fine_tuning.finish, self.batches)
             self.targets[0].size /= _fine_tuning.ENERGY_SHARE if forces else 1
         elif request.module is not None:
             learning_rate = _own_module.LEARNING_RATE
+        elif forces and self.outputs == ["sum"] and not self.weighted:
+            # The forces choose the weights, and leave the energies with any offset that they had.
+            data = portions, self.targets, self.lone.members
+            batches, _ = _networks.sample_for_constants(model, *data)
+            finish = partial(correct_reference, batches=batches)
         labels = self.targets, self.atom_targets
         objective = Objective(*labels, self.survey.force_size, stress, self.weighted)
         trained: torch.nn.Module = ForceField(model, stress) if forces or stress else model

@@ -104,7 +104,7 @@ class Task:
     data: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     replay: bool = True
-    finish: Callable[[Any], None] | None = None
+    finish: Callable[[Any], object] | None = None
 
     def __post_init__(self) -> None:
         unset = {name: value for name, value in DEFAULTS.items() if getattr(self, name) is _DEFAULT}

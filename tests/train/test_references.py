@@ -12,7 +12,7 @@ from pyg_gauge.cli import main
 from pyg_gauge.datasets import AtomsDataset, from_ase
 from pyg_gauge.kernels import Replay
 from pyg_gauge.models import ForceField, load_model
-from pyg_gauge.train import atoms_task
+from pyg_gauge.train import atoms_task, fit
 
 ETHANOL = sprung(["CH3CH2OH"], 12)
 
@@ -117,3 +117,11 @@ def test_fine_tuning_keeps_what_is_still_true(shift):
     assert energy(tuned, "H") == LONE["H"]
     expected = sum(LONE[each] + BINDING[each] for each in "HHO") + shift
     assert energy(tuned, "H2O") == pytest.approx(expected, abs=0.2)
+
+
+def test_a_run_on_forces_leaves_no_offset_in_its_energies(tmp_path):
+    task = atoms_task(ETHANOL, valid=ETHANOL[:2], **SMALL)
+    task.network.reference[6] += 5.0
+    fit(task, steps=2, out=tmp_path)
+    batch = task.train.collate(torch.arange(task.train.size))
+    assert (task.network(batch) - batch.y[:, 0]).mean().item() == pytest.approx(0, abs=1e-4)
