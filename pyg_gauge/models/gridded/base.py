@@ -50,6 +50,14 @@ class GriddedModel(HoldsSpheres):
         blocks: int,
     ) -> None:
         super().__init__(icosphere_hierarchy(level, len(widths)))
+        self.config = {
+            "static": list(static),
+            "gaps": list(gaps),
+            "cycles": list(cycles),
+            "level": level,
+            "widths": list(widths),
+            "blocks": blocks,
+        }
         self.inputs, self.gaps, self.cycles = inputs, list(gaps), list(cycles)
         self._scalars, vectors = inputs.layout.counts
         self.cells, self.nodes = len(inputs.mean), self.spheres.count(0)

@@ -53,18 +53,12 @@ class Diagnoser(GriddedModel):
         written = scalars + sum(len(each.codes) - 1 for each in labels), vectors
         climate = Climate(variables, grid)
         super().__init__(climate, 1, written, static, gaps, cycles, level, widths, blocks)
-        self.config = {
+        self.config |= {
             "variables": variables,
             "grid": grid,
             "targets": targets,
             "classes": list(classes),
             "target_grid": target_grid,
-            "static": list(static),
-            "gaps": list(gaps),
-            "cycles": list(cycles),
-            "level": level,
-            "widths": list(widths),
-            "blocks": blocks,
         }
         self.classes, self.outputs = labels, Climate(targets, target_grid or grid, cycles)
         read = climate.layout.counts

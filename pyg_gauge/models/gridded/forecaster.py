@@ -50,18 +50,12 @@ class Forecaster(GriddedModel):
         climate = Climate(variables, grid, cycles)
         counts = climate.layout.counts
         super().__init__(climate, history, counts, static, gaps, cycles, level, widths, blocks)
-        self.config = {
+        self.config |= {
             "variables": variables,
             "grid": grid,
             "step": step,
             "months": months,
             "history": history,
-            "static": list(static),
-            "gaps": list(gaps),
-            "cycles": list(cycles),
-            "level": level,
-            "widths": list(widths),
-            "blocks": blocks,
         }
         self.step, self.months, self.history = step, months, history
         self.cellwise = cellwise_map((history * counts[0], history * counts[1]), counts)
