@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from ..forms import EdgeProduct, Path, Polynomial, Slot
-from ..forms.calculus import Arithmetic, differentiate, product, total
+from ..forms.calculus import Arithmetic, differentiate, total
 from .code import Lanes, Pointer, Value
 from .frame import Frame
 from .machine import CACHE_LINE, host, lanes
@@ -178,19 +178,27 @@ class EdgeBody:
     def emit_weights(self) -> None:
         """Evaluate the scalar polynomials of this edge, a vector of them at a time."""
         code, polynomials = self.code, list(self.weights)
-        width = code.vector
-        for start in range(0, len(polynomials), width):
-            batch = polynomials[start : start + width]
+
+        @cache
+        def monomial(slots: tuple[Slot, ...]) -> Value:
+            if len(slots) > 1:
+                return monomial(slots[:-1]) * monomial(slots[-1:])
+            return self._scalar(slots[0]) if slots else code.constant(1.0)
+
+        for start in range(0, len(polynomials), code.vector):
+            batch, memory = polynomials[start : start + code.vector], self.weight_memory + start
+            if all(len(each) == 1 and len(each[0].slots) > 1 for each in batch):
+                # Plain products share nothing that a vector could do for all of them.
+                for lane, ((coefficient, slots),) in enumerate(batch):
+                    (memory + lane).store(monomial(slots) * code.constant(coefficient))
+                continue
             count = lanes(len(batch), code.itemsize)
             columns: dict[tuple[Slot, ...], list[float]] = {}
             for lane, polynomial in enumerate(batch):
                 for coefficient, slots in polynomial:
                     columns.setdefault(slots, [0.0] * count)[lane] += coefficient
             addends = (
-                code.constant(column, count) * self._monomial(slots).splat(count)
+                code.constant(column, count) * monomial(slots).splat(count)
                 for slots, column in columns.items()
             )
-            (self.weight_memory + start).store(total(addends))
-
-    def _monomial(self, slots: tuple[Slot, ...]) -> Value:
-        return product(map(self._scalar, slots)) if slots else self.code.constant(1.0)
+            memory.store(total(addends))

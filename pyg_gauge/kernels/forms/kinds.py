@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 from . import validation
+from .factoring import factored_sums
 from .parts import (
     ENDS,
     Block,
@@ -205,14 +206,14 @@ class MixedProduct(Form):
 
         # Sums that agree up to sign, as the parts of a complex product do, are taken once.
         sums: dict[int, dict[Polynomial, Slot]] = defaultdict(dict)
-        terms: dict[tuple[int, Slot | None], list[Term]] = defaultdict(list)
+        guarded: dict[tuple[int, Slot | None], dict[Slot, Polynomial]] = defaultdict(dict)
         links = []
         for (block, own, segment, guard), feed in feeds.items():
             sign, polynomial = split_sign(tuple(feed))
             known = sums[segment]
             if polynomial not in known:
                 slot = known[polynomial] = Slot(owner, segment, len(known))
-                terms[segment, guard] += [Term(c, (slot, *rest)) for c, rest in polynomial]
+                guarded[segment, guard][slot] = polynomial
             total = known[polynomial]._replace(operand=other)
             links.append(Link(block, (total, own) if owner == RIGHT else (own, total), sign))
 
@@ -220,7 +221,11 @@ class MixedProduct(Form):
         segments = tuple(Segment(n, len(sums[i]), False) for i, n in enumerate(channels))
         operands = list(self.operands[: self.weight])
         operands[owner] = replace(operands[owner], name="sums", segments=segments)
-        paths = tuple(Path(channels[i], (tuple(t),), guard) for (i, guard), t in terms.items())
+        paths = tuple(
+            Path(channels[segment], factors, guard)
+            for (segment, guard), polynomials in guarded.items()
+            for factors in factored_sums(polynomials)
+        )
         own_segments = self.operands[owner].segments
         left, right = (segments, own_segments) if owner == RIGHT else (own_segments, segments)
         return Stages(
