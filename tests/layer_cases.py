@@ -111,6 +111,9 @@ NODE_LAYERS = {
     "LayerNorm": lambda size: on_nodes(nn.LayerNorm(IRREPS), size, 24),
     "BatchNorm": lambda size: on_nodes(nn.BatchNorm(FIELDS, "C6"), size),
     "Activation": lambda size: on_nodes(nn.Activation(FIELDS, "C6"), size),
+    "FourierActivation": lambda size: on_nodes(
+        nn.FourierActivation("3x0+3x1+3x2", "SO2", "silu"), size, 15
+    ),
     "Dropout": lambda size: on_nodes(nn.Dropout(FIELDS, "C6", p=1e-12), size),
     "OrientationPool": lambda size: on_nodes(nn.OrientationPool(FIELDS, "C6"), size),
     "GlobalPool": lambda size: on_nodes(nn.GlobalPool(FIELDS, "C6"), size),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 import torch
 from scipy.spatial import cKDTree
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -14,9 +15,12 @@ from ._limits import check_memory
 from .delaunay import SAME_PLACE, Delaunay, chord
 from .hierarchy import Graph, Hierarchy, resolution_key
 from .latlon import degrees_of, node_spacing, unit_vectors
+from .sphere import icosphere, node_positions
 from .surface_edges import SurfaceEdges, group_code
 
 Array = np.ndarray
+
+_ASKEW = np.array([0.31, 0.47, 0.23])  # a rotation that is no symmetry of any usual grid
 
 
 class _Points(NamedTuple):
@@ -172,15 +176,21 @@ def sphere_points(lat: Any, lon: Any) -> Tensor:
     return torch.from_numpy(pos).to(torch.get_default_dtype())
 
 
-def _even_points(count: int) -> Array:
-    """Fibonacci's spiral, whose cells are of one size and favour no rotation."""
-    turns = np.arange(count)
-    lat = np.degrees(np.arcsin((2 * turns + 1) / count - 1))
-    return unit_vectors(lat, turns * 180 * (3 - math.sqrt(5)))[0]
+def _even_points(parts: int) -> Array:
+    """A nearly hexagonal lattice: the icosahedron with each edge cut into ``parts`` equal arcs.
+
+    Sums over it are blind to the low frequencies that a spiral's irregular cells would let in.
+    """
+    corners = node_positions(0)[icosphere(0).face.T].numpy()
+    steps = [(i, j, parts - i - j) for i in range(parts + 1) for j in range(parts + 1 - i)]
+    points = (np.sin(np.array(steps) * math.atan(2) / parts) @ corners).reshape(-1, 3)
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    repeated = cKDTree(points).query_pairs(1e-9, output_type="ndarray")[:, 1]
+    return np.delete(points, repeated, axis=0)
 
 
 def sphere_hierarchy(
-    pos: Any, depth: int, spacing: float | None = None, reach: float = 2.5
+    pos: Any, depth: int, spacing: float | None = None, reach: float = 2.6
 ) -> Hierarchy:
     """:func:`sphere_graph` at ``depth`` resolutions, with the graphs that lead between them.
 
@@ -202,20 +212,21 @@ def sphere_hierarchy(
         spacing = node_spacing(len(given.pos) / covered)
     levels = [_with_area(given, min(reach * spacing, math.pi))]
     for k in range(1, depth):
-        count = round((node_spacing(1) / (spacing * 2**k)) ** 2)
-        if count < 8:
+        parts = round(node_spacing(10) / (spacing * 2**k))
+        if parts < 1:
             raise ValueError(f"Points {spacing:.3g} apart allow a depth of {k}, not {depth}")
-        even = _even_points(count)
-        even = even[cKDTree(levels[-1].pos).query(even)[0] < chord(spacing * 2**k)]
-        area = np.full(len(even), 4 * math.pi / count)
-        levels.append(_read(even)._replace(area=area, like=given.like))
+        # Askew, so that no node shares its place with one of the last resolution
+        even = Rotation.from_rotvec(k * _ASKEW).apply(_even_points(parts))
+        near = cKDTree(levels[-1].pos).query(even)[0] < chord(spacing * 2**k)
+        area = Delaunay(even).areas()[near]
+        levels.append(_read(even[near])._replace(area=area, like=given.like))
 
     out = Hierarchy(level_sizes=torch.tensor([[len(each.pos) for each in levels]]))
     for k, points in enumerate(levels):
         for name, value in _surface(points, min(reach * spacing * 2**k, math.pi)).items():
             out[resolution_key(name, k)] = value
         if k:
-            fine, radius = levels[k - 1], min(0.6 * reach * spacing * 2**k, math.pi)
+            fine, radius = levels[k - 1], min(0.7 * reach * spacing * 2**k, math.pi)
             for name, ends in (("down", (fine, points)), ("up", (points, fine))):
                 graph = _graph(*ends, radius)
                 out[resolution_key(f"{name}_index", k - 1)] = graph.edge_index

@@ -1,6 +1,7 @@
 """Networks on the sphere's exact geometry, which hardly change under any rotation."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,9 @@ from ..geometry import Hierarchy, icosphere, sphere_hierarchy
 from ..geometry.latlon import node_spacing
 from ..groups import field_type
 from ._sphere_net import SphereNet
-from ._surface_nets import Classifier, UNet, frequencies, resolutions_after
+from ._surface_nets import AreaClassifier, UNet, circles, resolutions_after
+
+_conv = partial(nn.MeshConv, continuous=True)
 
 
 def _hierarchy(points: Any, level: int, depth: int, reach: float) -> Hierarchy:
@@ -45,10 +48,9 @@ class SphereClassifier(_GraphNet):
         in_fields: The input type, of SO(2).
         num_classes: The number of scores.
         level: The icosphere whose spacing sets the size of the kernels.
-        widths: After each convolution, the number of fields of frequency 1 and of 2. There are
-            twice as many scalars.
-        strides: 1 or 2 for each convolution.
-        hidden: The width of the layer after global pooling.
+        widths: After each convolution, the number of fields of each frequency up to 2.
+        strides: 1 or 2 for each of them.
+        hidden: The number of scalars that one more convolution gives for global pooling.
         reach: The radius of a kernel, in spacings of its resolution.
 
     Shapes:
@@ -60,10 +62,10 @@ class SphereClassifier(_GraphNet):
         in_fields: Any = "1xscalar",
         num_classes: int = 10,
         level: int = 4,
-        widths: Sequence[int] = (8, 16, 16, 32, 32),
-        strides: Sequence[int] = (2, 1, 2, 1, 1),
+        widths: Sequence[int] = (16, 16, 24, 32),
+        strides: Sequence[int] = (2, 2, 1, 1),
         hidden: int = 128,
-        reach: float = 2.5,
+        reach: float = 2.6,
     ) -> None:
         resolutions = resolutions_after(strides, len(widths), level)
         super().__init__(in_fields, level, resolutions[-1] + 1, reach)
@@ -76,8 +78,9 @@ class SphereClassifier(_GraphNet):
             "hidden": hidden,
             "reach": reach,
         }
-        types = [self.in_fields, *frequencies(widths, "SO2")]
-        self.network = Classifier(nn.MeshConv, types, resolutions, hidden, num_classes, "mean")
+        types = [self.in_fields, *circles(widths, "SO2")]
+        resolutions.append(resolutions[-1])
+        self.network = AreaClassifier(_conv, types, resolutions, hidden, num_classes)
 
 
 class SphereUNet(_GraphNet):
@@ -100,7 +103,7 @@ class SphereUNet(_GraphNet):
         out_fields: Any,
         level: int = 4,
         widths: Sequence[int] = (8, 16, 16),
-        reach: float = 2.5,
+        reach: float = 2.6,
     ) -> None:
         super().__init__(in_fields, level, len(widths), reach)
         self.out_fields = field_type(out_fields, "SO2")
@@ -111,5 +114,5 @@ class SphereUNet(_GraphNet):
             "widths": list(widths),
             "reach": reach,
         }
-        types = frequencies(widths, "SO2")
-        self.network = UNet(nn.MeshConv, self.in_fields, types, self.out_fields)
+        types = circles(widths, "SO2")
+        self.network = UNet(_conv, self.in_fields, types, self.out_fields, nn.FourierActivation)

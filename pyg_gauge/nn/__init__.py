@@ -8,6 +8,7 @@ from .nodes.batch_norm import BatchNorm
 from .nodes.dropout import Dropout
 from .nodes.element_linear import ElementLinear
 from .nodes.field_product import FieldProduct
+from .nodes.fourier_activation import FourierActivation
 from .nodes.gate import Gate
 from .nodes.layer_norm import LayerNorm
 from .nodes.linear import Linear
@@ -43,6 +44,7 @@ __all__ = [
     "EquivariantAttention",
     "FieldCoupling",
     "FieldProduct",
+    "FourierActivation",
     "FusedMessagePassing",
     "FusedTensorProduct",
     "Gate",

@@ -155,3 +155,26 @@ def test_the_networks_hardly_change_under_any_rotation_or_sampling():
     assert (found - expected).norm() < 0.05 * (expected - expected.mean()).norm()
     plain, moved, other = classifier(torch.stack([blobs(pos), blobs(turned), -blobs(pos)]))
     assert (moved - plain).norm() < 0.03 * (other - plain).norm()
+
+
+def test_a_continuous_kernel_ignores_the_direction_of_a_sender_at_its_centre():
+    around = torch.tensor([[0.3, 0, 1], [0, 0.3, 1], [-0.3, 0, 1], [0, -0.3, 1.0]])
+
+    def jump(conv):
+        results = []
+        for side in 1e-4, -1e-4:
+            pos = torch.cat([around, torch.tensor([[side, 0, 1]])])
+            senders = Data(pos=pos / pos.norm(dim=1, keepdim=True), area=torch.ones(5))
+            graph = geometry.sphere_graph(senders, 0.5, to=torch.tensor([[0, 0, 1.0]]))
+            results.append(conv(torch.ones(5, 1), *graph))
+        return (results[0] - results[1]).norm()
+
+    assert jump(nn.MeshConv("scalar", "8xvector", continuous=True)) < 0.01
+    assert jump(nn.MeshConv("scalar", "8xvector")) > 0.1
+
+
+def test_coarser_resolutions_cover_the_sphere_evenly():
+    spheres = geometry.sphere_hierarchy(geometry.icosphere(3).pos, 3)
+    assert spheres.level_sizes.tolist() == [[642, 162, 42]]
+    assert float(spheres.area_1.sum()) == pytest.approx(4 * torch.pi)
+    assert spheres.area_1.max() < 1.4 * spheres.area_1.min()

@@ -15,12 +15,16 @@ from ...kernels import Index, Operand, Slot, Term
 from ...kernels.forms import Polynomial
 from .kernel_space import SurfaceKernel
 
+# Neighbours lie half the radius away on average, so this keeps the size of their sum.
+_RISE = 2
+
 
 class _MatrixEncoder(NamedTuple):
     """The code is the rings' weights, then each outward matrix, then each inward matrix."""
 
     group: PlanarGroup
     radial: int
+    continuous: bool
     outputs: tuple[Irrep, ...]
     inputs: tuple[Irrep, ...]
 
@@ -30,7 +34,8 @@ class _MatrixEncoder(NamedTuple):
             math.comb(degree, k) * place**k * (1 - place) ** (degree - k)
             for k in range(self.radial)
         ]
-        columns = [edges.weight * ~apart, *(edges.weight * apart * each for each in bernstein)]
+        share = edges.weight * (_RISE * place if self.continuous else apart)
+        columns = [edges.weight * ~apart, *(share * each for each in bernstein)]
         for irrep in self.outputs:
             columns += self._columns(irrep, edges.direction, None, edges.is_singular(1))
         for irrep in self.inputs:
@@ -52,7 +57,12 @@ class _MatrixEncoder(NamedTuple):
 
 class ContinuousKernel(SurfaceKernel):
     def __init__(
-        self, group: PlanarGroup, radial: int, source: FieldType, target: FieldType
+        self,
+        group: PlanarGroup,
+        radial: int,
+        continuous: bool,
+        source: FieldType,
+        target: FieldType,
     ) -> None:
         super().__init__()
         self.group, self.radial = group, radial
@@ -64,7 +74,8 @@ class ContinuousKernel(SurfaceKernel):
         sizes = [irrep.dim for irrep in self._outputs]
         sizes += [irrep.dim ** (1 + group.reflections) for irrep in self._inputs]
         self._starts = list(itertools.accumulate(sizes, initial=radial + 1))
-        self.encoder = _MatrixEncoder(group, radial, tuple(self._outputs), tuple(self._inputs))
+        irreps = tuple(self._outputs), tuple(self._inputs)
+        self.encoder = _MatrixEncoder(group, radial, continuous, *irreps)
         self._describe(source, target)
 
     def _entry(self, irrep: Irrep, inward: bool, m: int, n: int) -> tuple[int, int]:

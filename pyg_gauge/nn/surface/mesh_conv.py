@@ -25,6 +25,8 @@ class MeshConv(SurfaceConv):
         bias: Add a learned constant to scalar fields.
         edge_dim: See :class:`GaugeConv`.
         path: See :class:`FusedMessagePassing`.
+        continuous: Multiply the radial functions by :math:`2 d`, so that a kernel has no jump at
+            its centre. Within a radius, the result then depends far less on where the nodes lie.
 
     Shapes:
         ``[..., N, in_fields.dim]`` to ``[..., N, out_fields.dim]``
@@ -39,6 +41,7 @@ class MeshConv(SurfaceConv):
         bias: bool = True,
         edge_dim: int | None = None,
         path: PathChoice = "auto",
+        continuous: bool = False,
         **kwargs: Any,
     ) -> None:
         if planar_group(group).rotations or radial < 1:
@@ -46,5 +49,5 @@ class MeshConv(SurfaceConv):
                 f"MeshConv needs 'SO2' or 'O2', and radial >= 1; got {group} and {radial}"
             )
         super().__init__(in_fields, out_fields, group, edge_dim, path, **kwargs)
-        kernel = ContinuousKernel(self.group, radial, self.in_fields, self.out_fields)
+        kernel = ContinuousKernel(self.group, radial, continuous, self.in_fields, self.out_fields)
         self._build(kernel, bias)
