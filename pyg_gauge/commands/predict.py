@@ -15,10 +15,13 @@ from ..models.inference import Inference, Outputs
 from ..models.predict import predict, twin_for_generated
 from ..models.quantities import Quantity, quantities_of, why_no_potential
 from ..models.saved import load_pretrained
+from ..readers.archive import NETCDF_SUFFIXES
 from .arguments import refuse_for_other_models
 from .grids import write_netcdf
-from .output import XYZ_SUFFIXES, open_output, report
+from .output import XYZ_SUFFIXES, check_output, open_output, report
 from .tables import column_names, spread_cells, value_cells, write_predictions
+
+_TEXT_SUFFIXES = ".csv", *XYZ_SUFFIXES
 
 
 def run(
@@ -31,6 +34,8 @@ def run(
     dates: Sequence[str] | None = None,
 ) -> int:
     """Return the number of failures. Several ``names`` are a committee."""
+    if output is not None:  # before a large model is loaded
+        check_output(output, (*_TEXT_SUFFIXES, *NETCDF_SUFFIXES), [*inputs, *names])
     model, twin = _load(names, head, device)
     if isinstance(model, GriddedModel):
         write_netcdf(model, inputs, output, steps, dates)
@@ -38,7 +43,7 @@ def run(
     refuse_for_other_models({"steps": steps, "dates": dates})
     if output is None:
         return write_predictions(model, inputs, sys.stdout, twin)
-    with open_output(output, (".csv", *XYZ_SUFFIXES), [*inputs, *names]) as stream:
+    with open_output(output, _TEXT_SUFFIXES, [*inputs, *names]) as stream:
         write = write_predictions if output.suffix.lower() == ".csv" else _write_frames
         return write(model, inputs, stream, twin)
 

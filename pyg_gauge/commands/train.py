@@ -109,7 +109,7 @@ def _add_sphere_options(sphere: argparse.ArgumentParser) -> None:
     for part in ("train", "valid", "test"):
         option(f"--{part}-dates", **DATES)
     option = sphere.add_argument_group("forecasts").add_argument
-    option("--history", type=count, metavar="H", help="states that a step reads (default: 2)")
+    option("--history", type=count, metavar="H", help="states that a step reads (default: 3)")
     option("--rollout", type=count, metavar="R", help="steps that training looks ahead")
     option("--every", type=count, metavar="N", help="a step spans N of the files' (default: 1)")
     option = sphere.add_argument_group("fields of the same time, instead").add_argument

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ..geometry.earth_grid import EarthGrid
-from .archive import Archive
+from .archive import Archive, Files, find_files
+from .dates import Period
 from .netcdf import Stored
 from .variables import Channel, Layout, Variable, same_units
 
@@ -62,6 +63,14 @@ class Series:
         if not len(self.times):
             names = ", ".join(each.name for each in layout.variables)
             raise ValueError(f"There is no time at which {archive} has all of {names}")
+
+    @classmethod
+    def like(cls, other: Any, files: Files) -> Self:
+        """The files, read with the ``layout`` and the ``grid`` of a series or a climate."""
+        return cls(Archive(find_files(files)), other.layout, other.grid)
+
+    def times_in(self, dates: Period | None) -> Array:
+        return self.times[self.calendar.within(self.times, dates)] if dates else self.times
 
     def _find_pieces(self, variable: Variable) -> Iterator[_Piece]:
         channels = {

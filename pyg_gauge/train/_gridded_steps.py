@@ -16,7 +16,7 @@ from ..readers.variables import Channel
 from ._disk_cache import DiskCache
 
 # Single steps teach most for their cost. Rollouts grow between these shares of the budget.
-_ROLLOUTS_BEGIN, _ROLLOUTS_ARE_FULL = 0.5, 0.9
+_ROLLOUTS_BEGIN, _ROLLOUTS_ARE_FULL = 0.6, 0.9
 
 
 class Windows:

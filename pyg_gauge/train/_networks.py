@@ -26,6 +26,7 @@ class Network:
     """A model that is ready to learn."""
 
     model: AtomisticModel
+    batches: Batches  # that its constants are fitted on
     fits: list[Fit]  # one for each of its outputs
     bases: dict[str, list[_placing.Composition]]  # of what the fit of each summed target has seen
     atom_spreads: list[float] = field(default_factory=list)
@@ -93,7 +94,7 @@ def molecule_net(
     if source is not None:
         carry_over(model, source, batches, fits, survey.elements)
         model = _with_old_lone_energies(model, source, targets)
-    return Network(model, fits, bases, spreads)
+    return Network(model, batches, fits, bases, spreads)
 
 
 def _with_old_lone_energies(

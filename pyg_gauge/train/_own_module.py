@@ -40,4 +40,4 @@ def network(
     set_constants(model, 0, fit.constants)
     correct_reference(model.train(), batches)
     # The size of the loss must not depend on the first weights, which a resumed run does not have.
-    return Network(model, [fit._replace(spread=max(fit.spread, LEAST_SPREAD))], bases)
+    return Network(model, batches, [fit._replace(spread=max(fit.spread, LEAST_SPREAD))], bases)

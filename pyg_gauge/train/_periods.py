@@ -1,6 +1,5 @@
 """Which times of which files train, validate and test a gridded model."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,17 +25,15 @@ class Choice(NamedTuple):
     dates: Period | None
 
 
-def choose_parts(
-    main: Part, choices: dict[str, Choice], open_part: Callable[[Files], Part]
-) -> dict[str, Part]:
+def choose_parts(main: Series, choices: dict[str, Choice]) -> dict[str, Part]:
     """The chosen parts, without the weather of "test" in "valid", nor of either in "train"."""
     parts: dict[str, Part] = {}
     for name in ("test", "valid", "train"):
         files, dates = choices[name]
         if not files and not dates and name != "train":
             continue
-        series, times = open_part(files) if files else main
-        times = times[series.calendar.within(times, dates)] if dates else times
+        series = Series.like(main, files) if files else main
+        times = series.times_in(dates)
         for other_name, other in parts.items():
             shared = np.intersect1d(times, other.times)
             # Another run of a model may well have the same dates.

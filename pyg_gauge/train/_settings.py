@@ -133,7 +133,7 @@ def adopt(task: Task, settings: Settings) -> None:
             f"The run.json of this run describes a network that cannot be built: {error}. Resume "
             "it with the release that began it, or choose another folder."
         ) from error
-    fields = "model", "loss", "metrics", "remarks", "info"
+    fields = "model", "loss", "metrics", "remarks", "info", "on_progress"
     task.suggest(**{name: getattr(rebuilt, name) for name in fields})
     for name, split in rebuilt.splits.items():  # whose batches are prepared for the network
         if name in task.splits and task.splits[name].fingerprint == split.fingerprint:

@@ -210,9 +210,9 @@ class _Builder:
         data = self.portions, self.targets, self.lone.members
         if isinstance(self.source, Potential):
             model = _fine_tuning.trainable_copy(self.source)
-            self.batches, bases = _networks.sample_for_constants(model, *data)
-            fit = _fine_tuning.move_zero(model, self.source, self.batches, self.lone.energies)
-            return _networks.Network(model, [fit], bases)
+            batches, bases = _networks.sample_for_constants(model, *data)
+            fit = _fine_tuning.move_zero(model, self.source, batches, self.lone.energies)
+            return _networks.Network(model, batches, [fit], bases)
         if (module := self.request.module) is not None:
             if self.outputs != ["sum"]:
                 raise ValueError("A module of your own has its own read-out")
@@ -258,15 +258,13 @@ class _Builder:
         batch_share = 1.0
         if isinstance(self.source, Potential):
             learning_rate, batch_share = _fine_tuning.LEARNING_RATE, _fine_tuning.BATCH_SHARE
-            finish = partial(_fine_tuning.finish, self.batches)
+            finish = partial(_fine_tuning.finish, self.network.batches)
             self.targets[0].size /= _fine_tuning.ENERGY_SHARE if forces else 1
         elif request.module is not None:
             learning_rate = _own_module.LEARNING_RATE
         elif forces and self.outputs == ["sum"] and not self.weighted:
             # The forces choose the weights, and leave the energies with any offset that they had.
-            data = portions, self.targets, self.lone.members
-            batches, _ = _networks.sample_for_constants(model, *data)
-            finish = partial(correct_reference, batches=batches)
+            finish = partial(correct_reference, batches=self.network.batches)
         labels = self.targets, self.atom_targets
         objective = Objective(*labels, self.survey.force_size, stress, self.weighted)
         trained: torch.nn.Module = ForceField(model, stress) if forces or stress else model

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ..kernels import Replay
 from ._budget import Budget
-from ._gridded_steps import GriddedSteps
 from .soap import Soap
 from .task import Task
 from .team import Team
@@ -48,8 +47,8 @@ class TaskModule(lightning.LightningModule):
         # Warm-up takes a share of the time, and some steps however short the time is.
         rising = min(0.01 + done / WARMUP, (self.budget.progress.steps + 1) / 100)
         self._optimizer.param_groups[0]["lr"] = self.task.learning_rate * min(rising, 1 - done)
-        if isinstance(self.model, GriddedSteps):
-            self.model.progress = done
+        if self.task.on_progress is not None:
+            self.task.on_progress(done)
 
     def training_step(self, batch: Any, index: int) -> Tensor:
         return self.task.loss(self._forward(batch), batch)

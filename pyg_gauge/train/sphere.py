@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,16 +35,11 @@ _PAIRS_FOR_STATISTICS = 32
 class _Job(NamedTuple):
     """What both kinds of model are made from."""
 
-    main: Part
+    main: Series
     choices: dict[str, Choice]
     static: Files | None
     config: dict[str, Any]
     cache: Path | None
-
-    def open(self, files: Files) -> Part:
-        like = self.main.series
-        series = Series(Archive(find_files(files)), like.layout, like.grid)
-        return Part(series, series.times)
 
 
 class _Samples(NamedTuple):
@@ -94,7 +90,7 @@ def sphere_task(
         train_dates: A date such as ``"2017"`` or ``"2017-03"``, or a first and a last.
         valid_dates: The same, within ``valid`` or else within ``files``.
         test_dates: The same, within ``test`` or else within ``files``.
-        history: The number of consecutive states that a forecast reads; 2 by default.
+        history: The number of consecutive states that a forecast reads; 3 by default.
         rollout: The most steps that training looks ahead; 6 by default, or 2 on large grids.
         every: A forecast's step, in the files' own steps; 1 by default.
         seed: Chooses the first weights.
@@ -115,7 +111,7 @@ def sphere_task(
         "test": Choice(test, test_dates),
     }
     folder = None if cache is None else Path(cache)
-    job = _Job(Part(series, series.times), choices, static, config, folder)
+    job = _Job(series, choices, static, config, folder)
     stepping = {"history": history, "rollout": rollout, "every": every}
     torch.manual_seed(seed)
     if targets or classes:
@@ -128,7 +124,7 @@ def sphere_task(
         raise ValueError(f"These must be 1 or more: {stepping}")
     else:
         ahead = rollout or (6 if series.grid.size < 100_000 else 2)
-        steps, parts = _forecast(job, history or 2, ahead, every or 1)
+        steps, parts = _forecast(job, history or 3, ahead, every or 1)
 
     def rebuild(stored: dict[str, Any]) -> Task:
         kept = {key: stored[key] for key in (*_NETWORK, "history") if key in stored}
@@ -149,7 +145,7 @@ def _split(names: Names) -> list[list[str]]:
 
 
 def _forecast(job: _Job, history: int, ahead: int, every: int) -> tuple[Any, dict[str, _Samples]]:
-    parts = choose_parts(job.main, job.choices, job.open)
+    parts = choose_parts(job.main, job.choices)
     series, times = parts["train"]
     if math.isnan(step := every * usual_step(times)):
         raise ValueError(
@@ -179,7 +175,7 @@ def _diagnosis(
     labels: Files | None,
     levels: Sequence[float],
 ) -> tuple[Any, dict[str, _Samples]]:
-    inputs = job.main.series
+    inputs = job.main
     archive = Archive(find_files(labels)) if labels else inputs.archive
     numbers = [names[0] for names in targets if len(names) == 1]
     layout = archive.layout([*classes, *numbers], [n for n in targets if len(n) > 1], levels)
@@ -193,7 +189,7 @@ def _diagnosis(
     def targets_of(series: Series) -> Series:
         return main if labels or series is inputs else Series(series.archive, layout, main.grid)
 
-    parts = choose_parts(job.main, job.choices, job.open)
+    parts = choose_parts(job.main, job.choices)
     of_parts = {name: targets_of(part.series) for name, part in parts.items()}
     parts = {n: Part(p.series, shared_times(*p, of_parts[n])) for n, p in parts.items()}
     if "valid" not in parts:
@@ -237,7 +233,7 @@ def _model(kind: Any, job: _Job, train: Part, grids: list[EarthGrid], **config: 
         "level", min(max(round(math.log(nodes / 10, 4)), 2), _FINEST_DEFAULT_LEVEL)
     )
     # Down to level 2, where a few layers see most of the globe
-    network = {"level": level, "widths": [16] + [32] * max(level - 2, 1), "blocks": 1}
+    network = {"level": level, "widths": [16, 16] + [32] * max(level - 3, 0), "blocks": 1}
     model = kind(
         variables=train.series.layout.config(),
         grid=grid_config(train.series.grid),
@@ -283,7 +279,8 @@ def _task(steps: GriddedSteps, parts: dict[str, _Samples]) -> Task:
         loss=steps.loss,  # type: ignore[arg-type]
         metrics=steps.metrics,  # type: ignore[arg-type]
         units=steps.units(),
-        batch_size=int(np.clip(12_000 // model.nodes, 1, 4)),
+        batch_size=int(np.clip(6_000 // model.nodes, 1, 4)),
+        learning_rate=4e-3,
         optimizer="soap",
         info={"trained_on": spans["train"]},
         data={
@@ -293,4 +290,5 @@ def _task(steps: GriddedSteps, parts: dict[str, _Samples]) -> Task:
         },
         remarks=remarks,
         replay=False,
+        on_progress=partial(setattr, steps, "progress"),
     )

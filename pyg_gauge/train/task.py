@@ -85,6 +85,7 @@ class Task:
         remarks: What the user should read before training starts.
         replay: Run the model's training passes through :class:`~pyg_gauge.kernels.Replay`.
         finish: Gets the network with its best weights, before it is tested and saved.
+        on_progress: Gets the share of the budget that is spent, before each step.
     """
 
     name: str
@@ -105,6 +106,7 @@ class Task:
     remarks: list[str] = field(default_factory=list)
     replay: bool = True
     finish: Callable[[Any], object] | None = None
+    on_progress: Callable[[float], object] | None = None
 
     def __post_init__(self) -> None:
         unset = {name: value for name, value in DEFAULTS.items() if getattr(self, name) is _DEFAULT}

@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...readers.archive import Archive, Files, find_files
+from ...readers.archive import Files
 from ...readers.dates import Period, duration
 from ...readers.series import Series
 from ...readers.times import places_at, usual_step
 from ..evaluator import open_model
 from .base import GriddedModel
-from .climate import Climate
 from .diagnoser import Diagnoser
 from .forecaster import Forecaster
 from .frames import Frames
@@ -29,10 +28,6 @@ def open_gridded(model: Any, *loading: Any) -> Forecaster | Diagnoser:
     if not isinstance(model := open_model(model, *loading), Forecaster | Diagnoser):
         raise ValueError(f"NetCDF is for one model from 'train sphere', not {type(model).__name__}")
     return model
-
-
-def series_for(climate: Climate, files: Files) -> Series:
-    return Series(Archive(find_files(files)), climate.layout, climate.grid)
 
 
 def windows(series: Series, times: Array, step: float, history: int, ahead: int) -> Array:
@@ -108,9 +103,9 @@ def predicted_frames(
     model: Forecaster | Diagnoser, files: Files, steps: int | None, dates: Period | None
 ) -> Iterator[Any]:
     """An undecoded ``xarray.Dataset`` for each time, so that none need be held in memory."""
-    series = series_for(model.inputs, files)
+    series = Series.like(model.inputs, files)
     calendar, times = series.calendar, series.times
-    chosen = times if dates is None else times[calendar.within(times, dates)]
+    chosen = series.times_in(dates)
     if isinstance(model, Diagnoser):
         if steps is not None:
             raise ValueError("This model gives fields for its inputs' times, and takes no steps")

@@ -15,7 +15,7 @@ from ...readers.times import spread_out
 from ..gridded.climate import Climate
 from ..gridded.diagnoser import Classes, Diagnoser
 from ..gridded.errors import area_mean
-from ..gridded.files import diagnosis, forecasts, open_gridded, series_for, shared_times, windows
+from ..gridded.files import diagnosis, forecasts, open_gridded, shared_times, windows
 from ..gridded.forecaster import Forecaster
 from .grid_report import GridReport, GridScore, Maps
 
@@ -46,15 +46,15 @@ def evaluate_grid(
     model = open_gridded(model)
     if starts < 1 or (steps is not None and steps < 1):
         raise ValueError("'starts' and 'steps' must be positive")
-    series = series_for(model.inputs, files)
-    times = series.times[series.calendar.within(series.times, dates)] if dates else series.times
+    series = Series.like(model.inputs, files)
+    times = series.times_in(dates)
     if isinstance(model, Forecaster):
         if labels:
             raise ValueError("A forecast is scored on its input files, and takes no labels")
         return _score_forecasts(model, series, times, steps, starts)
     if steps is not None:
         raise ValueError("This model gives fields for its inputs' times, and takes no steps")
-    targets = series_for(model.outputs, labels or files)
+    targets = Series.like(model.outputs, labels or files)
     return _score_diagnoses(model, series, targets, shared_times(series, times, targets), starts)
 
 
