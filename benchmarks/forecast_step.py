@@ -26,10 +26,10 @@ options = parser.parse_args()
 def prepare(folder, rows):
     """Random fields and an untrained model, which take as long as real ones."""
     grid = {"lat": np.linspace(90, -90, rows), "lon": np.arange(2 * rows - 2) * 180 / (rows - 1)}
-    noise = np.random.default_rng(0).standard_normal((4, 3, rows, 2 * rows - 2), "f4")
+    noise = np.random.default_rng(0).standard_normal((5, 3, rows, 2 * rows - 2), "f4")
     fields = dict.fromkeys("ztuv", (("time", "level", *grid), noise))
     fields["sp"] = ("time", *grid), noise[:, 0]
-    times = "time", [0, 6, 12, 18], {"units": "hours since 2000-01-01"}
+    times = "time", [0, 6, 12, 18, 24], {"units": "hours since 2000-01-01"}
     dataset = xarray.Dataset(fields, grid | {"time": times, "level": [850, 500, 250]})
     dataset.to_netcdf(folder / "now.nc")
     model = sphere_task(folder / "now.nc", ["z", "t", "sp"], ["u,v"]).network

@@ -1,6 +1,8 @@
 """Kernels wider than one ring, forward and backward, beside torch-harmonics 1.0 and escnn."""
 
 import math
+import sys
+from unittest import mock
 
 import torch
 from measure import describe_machine, milliseconds, print_header, print_row, training_step
@@ -19,8 +21,8 @@ def report(title, peers, ours):
     print_row(title, min(theirs), own, min(theirs) / own)
 
 
-def compare_disco(rows, batch, width):
-    """The same points, radius and real channels. DISCO's 9 basis functions are its usual ones."""
+def compare_disco(rows, batch, width, taps):
+    """The same points, radius and real channels. With 5 ``taps``, both have 11 basis functions."""
     from torch_harmonics import DiscreteContinuousConvS2, as_grid
 
     grid, radius = as_grid("legendre-gauss", nlat=rows, nlon=2 * rows), 2.5 * math.pi / rows
@@ -33,7 +35,7 @@ def compare_disco(rows, batch, width):
     peers = [
         step_of(
             DiscreteContinuousConvS2(
-                grid, grid, channels, channels, (3, 3), theta_cutoff=radius, fused=fused
+                grid, grid, channels, channels, (taps, taps), theta_cutoff=radius, fused=fused
             ),
             torch.randn(batch, channels, *grid.shape),
         )
@@ -41,10 +43,12 @@ def compare_disco(rows, batch, width):
     ]
     x = torch.randn(batch, sphere.num_nodes, channels)
     ours = step_of(conv, x, sphere.edge_index, sphere.edge_geom)
-    report(f"{rows} x {2 * rows}, batch {batch}, {channels} channels", peers, ours)
+    report(f"{rows} x {2 * rows}, batch {batch}, {channels} channels, {taps} x {taps}", peers, ours)
 
 
 def compare_escnn(size, batch, width):
+    # escnn imports this for its 3D groups alone, and it has no build for today's Python.
+    sys.modules.setdefault("lie_learn.representations.SO3.wigner_d", mock.Mock())
     from escnn import gspaces
     from escnn import nn as enn
 
@@ -62,7 +66,7 @@ def compare_escnn(size, batch, width):
 
 print(describe_machine())
 print_header("`MeshConv` on `sphere_graph`", "DISCO, ms", "Ours, ms", "Ratio")
-for case in (32, 8, 4), (48, 4, 8), (48, 4, 16), (128, 1, 8):
+for case in (48, 4, 4, 5), (48, 4, 16, 5), (128, 1, 8, 5), (48, 4, 16, 3):
     compare_disco(*case)
 print_header("`ImageConv`, p4m, 5 x 5", "escnn, ms", "Ours, ms", "Ratio")
 for case in (32, 16, 8), (32, 16, 16), (32, 8, 32), (128, 1, 16):

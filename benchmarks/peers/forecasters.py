@@ -1,6 +1,7 @@
 """Networks on a latitude/longitude grid, which take the place of a forecaster's own."""
 
 import itertools
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -38,8 +39,8 @@ class OnCells(Forecaster):
     def unusable_channel(self, state):
         return None
 
-    def forward(self, states, phases):
-        return super().forward([state[:, : self.cells] for state in states], phases)
+    def forward(self, states, *rest):
+        return super().forward([state[:, : self.cells] for state in states], *rest)
 
     def change(self, features, phases):
         cos, sin = harmonics(phases, self.cycles)[:, None, 1:].float().tensor_split(2, dim=-1)
@@ -103,6 +104,23 @@ def sfno(inputs, outputs, shape, width=48, layers=4):
     # The inner grid holds the 32 degrees that the simulation itself has.
     sizes = shape, (32, 64)
     grids = [as_grid("legendre-gauss", nlat=rows, nlon=columns) for rows, columns in sizes]
-    return SphericalFourierNeuralOperator(
+    network = SphericalFourierNeuralOperator(
         *grids, inputs, outputs, width, layers, block_inner_skip="linear"
     )
+    for module in list(network.modules()):
+        if torch.is_tensor(weight := getattr(module, "weight", None)) and weight.is_complex():
+            del module.weight
+            module.real_weight = torch.nn.Parameter(_as_matrix(weight.detach()))
+            module.register_forward_pre_hook(partial(_restore, weight.shape))
+    return network
+
+
+def _as_matrix(weight):
+    """SOAP takes real matrices: here the outputs, against the inputs of each degree."""
+    return torch.view_as_real(weight[0]).permute(2, 0, 3, 1).flatten(0, 2).contiguous()
+
+
+def _restore(shape, module, arguments):
+    _, inputs, outputs, degrees = shape
+    parts = module.real_weight.view(degrees, inputs, 2, outputs).permute(1, 3, 0, 2)
+    module.weight = torch.view_as_complex(parts.contiguous())[None]

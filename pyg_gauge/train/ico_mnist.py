@@ -83,7 +83,7 @@ def ico_mnist_task(
         metrics=lambda scores, batch: {"accuracy": 100.0 * (scores.argmax(dim=1) == batch.y)},
         units={f"accuracy{suffix}": "%" for suffix in tests},
         maximize=True,
-        learning_rate=3e-3,
+        learning_rate=3e-3 if is_icosahedral else 6e-3,
         weight_decay=0.05,
         optimizer="adamw" if is_icosahedral and rotation != "random" else "soap",
         info={"dataset": "IcoMNIST", "rotation": rotation},

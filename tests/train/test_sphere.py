@@ -10,6 +10,7 @@ from weather import save, weather
 
 from pyg_gauge import models, plot
 from pyg_gauge.cli import main
+from pyg_gauge.readers.dates import Calendar
 from pyg_gauge.readers.series import Series
 from pyg_gauge.train import fit, sphere_task
 
@@ -34,6 +35,7 @@ def folder(tmp_path_factory):
     files = folder / "year_*.nc", "--test", folder / "later.nc", "--static", static
     network = "--sphere-level", 2, "--widths", 8, "--rollout", 2, "--learning-rate", 0.02
     options = "--scalars", "z", "sp", "--vectors", "u,v", "--steps", 80, "--root", folder
+    network += "--history", 2
     assert run("train", "sphere", *files, *network, *options, "--out", folder / "run") == 0
     static.unlink()
     return folder
@@ -214,3 +216,13 @@ def test_too_few_times_to_train_on(tmp_path):
         path = save(weather(HOURS[:count]), tmp_path / f"{count}.nc")
         with pytest.raises(ValueError, match="too few consecutive times"):
             sphere_task(path, **VARIABLES)
+
+
+def test_a_long_rollout_keeps_each_fields_mean(folder):
+    model = models.load_model(folder / "run").requires_grad_(False)
+    model.change = lambda features, phases: 0.01 / model.step_scale.expand(1, model.cells, -1)
+    model.inputs.seasons.zero_()
+    states = [model.lift(torch.zeros_like(model.inputs.mean))[None]] * model.history
+    rollout = model.rollout(states, np.zeros(1), Calendar("standard"))
+    last = next(itertools.islice(rollout, 150, None))
+    assert last.mean() == pytest.approx(0.01 / 0.05, rel=0.01)

@@ -9,6 +9,11 @@ from torch import Tensor
 from ...readers.dates import Calendar
 from .base import GriddedModel, cellwise_map
 from .climate import Climate
+from .errors import area_mean
+
+# A field's mean over the grid hardly varies in training, so the network has nothing that stops it
+# from drifting. Each step takes back this share of its drift against the seasons.
+_PULL = 0.05
 
 
 class Forecaster(GriddedModel):
@@ -77,21 +82,27 @@ class Forecaster(GriddedModel):
         change = self._over_the_sphere(features, phases, self.inputs.grid)
         return change + self.cellwise(self._on_cells(features))
 
-    def forward(self, states: Sequence[Tensor], phases: Tensor) -> Tensor:
+    def forward(self, states: Sequence[Tensor], phases: Tensor, pull: Tensor | float = 0) -> Tensor:
         """The next lifted state, from the last ones ``[B, rows, channels]``, oldest first.
 
-        ``phases`` are those of the latest. A cell that is unknown in it stays unknown.
+        ``phases`` are those of the latest. A cell that is unknown in it stays unknown. ``pull`` is
+        added to the change.
         """
         latest = states[-1]
         changes = [(b - a).nan_to_num() / self.step_scale for a, b in itertools.pairwise(states)]
-        change = self.change([latest, *changes], phases) * self.step_scale
+        change = self.change([latest, *changes], phases) * self.step_scale + pull
         return latest + self.lift(change.masked_fill(latest[:, : self.cells].isnan(), torch.nan))
 
     def rollout(
         self, states: Sequence[Tensor], times: np.ndarray, calendar: Calendar
     ) -> Iterator[Tensor]:
         """The anomalies on the cells after each step, without end. ``times`` are the latest's."""
+        shares = self.inputs.shares()
         for count in itertools.count():
             phases = torch.from_numpy(calendar.phases(times + count * self.step))
-            states = [*states[1:], self(states, phases)]
+            departures = states[-1][:, : self.cells].detach() - self.inputs.usual(phases)
+            means = area_mean(departures, shares).nan_to_num()[:, None]
+            if count == 0:
+                first_means = means
+            states = [*states[1:], self(states, phases, _PULL * (first_means - means))]
             yield states[-1][:, : self.cells]
