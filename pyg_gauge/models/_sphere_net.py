@@ -36,13 +36,16 @@ class SphereNet(HoldsSpheres):
             return out
         return out.reshape(*(x.x if isinstance(x, Data) else x).shape[:-1], out.size(-1))
 
+    def _spheres_for_a_call(self) -> Hierarchy:
+        return self.spheres
+
     def _read(self, x: Tensor | Data, spheres: Hierarchy | None) -> tuple[Tensor, Hierarchy]:
         """Features and their geometry. A batch of plain spheres becomes ``[B, N, dim]``."""
         data, features = (x, x.x) if isinstance(x, Data) else (None, x)
         spheres = data if spheres is None and isinstance(data, Hierarchy) else spheres
         if spheres is not None:
             return features, spheres
-        spheres = self.spheres
+        spheres = self._spheres_for_a_call()
         count, given = spheres.count(0), features.size(-2) if features.dim() > 1 else 0
         if given != count * getattr(data, "num_graphs", 1):
             raise ValueError(

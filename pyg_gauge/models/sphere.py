@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from .. import nn
 from ..geometry import Hierarchy, icosphere, sphere_hierarchy
+from ..geometry.icosahedral import draw_rotations
 from ..geometry.latlon import node_spacing
 from ..groups import field_type
+from ..kernels.prepared import adopt
 from ._sphere_net import SphereNet
 from ._surface_nets import AreaClassifier, UNet, circles, resolutions_after
 
 _conv = partial(nn.MeshConv, continuous=True)
+_PLACEMENTS = 32
 
 
 def _hierarchy(points: Any, level: int, depth: int, reach: float) -> Hierarchy:
@@ -22,10 +27,31 @@ def _hierarchy(points: Any, level: int, depth: int, reach: float) -> Hierarchy:
 
 
 class _GraphNet(SphereNet):
+    """In training, each call puts the coarser lattices in one of several places on the sphere.
+
+    A network whose lattices stood still would learn to tell north by their irregularities.
+    """
+
     def __init__(self, in_fields: Any, level: int, depth: int, reach: float) -> None:
         self._shape, sphere = (level, depth, reach), icosphere(level)
         points = Data(pos=sphere.pos, frame=sphere.frame)
         super().__init__(field_type(in_fields, "SO2"), _hierarchy(points, *self._shape))
+        self._placements: dict[tuple[Any, ...], dict[str, Tensor]] = {}
+
+    def _spheres_for_a_call(self) -> Hierarchy:
+        spheres = self.spheres
+        if not self.training or spheres.depth == 1:
+            return spheres
+        number = int(torch.randint(_PLACEMENTS, ()))
+        key = number, spheres.pos.device, spheres.pos.dtype
+        if key not in self._placements:
+            # Only the graphs between the input's nodes and the next resolution change.
+            turn = draw_rotations("random", 1, np.random.default_rng(number))[0].to(spheres.pos)
+            points = Data(pos=spheres.pos @ turn, frame=spheres.frame @ turn, area=spheres.area)
+            turned = _hierarchy(points, self._shape[0], 2, self._shape[2])
+            indices = {name: adopt(turned[name]) for name in ("down_index", "up_index")}
+            self._placements[key] = indices | {n: turned[n] for n in ("down_geom", "up_geom")}
+        return spheres.update(self._placements[key])
 
     def spheres_on(self, points: Any) -> Hierarchy:
         """The model's graphs on other points, for ``model(x, spheres)``.

@@ -86,5 +86,6 @@ def ico_mnist_task(
         learning_rate=3e-3 if is_icosahedral else 6e-3,
         weight_decay=0.05,
         optimizer="adamw" if is_icosahedral and rotation != "random" else "soap",
+        replay=is_icosahedral,  # the other network draws its graphs anew in each step
         info={"dataset": "IcoMNIST", "rotation": rotation},
     ).built_by(recipe)

@@ -178,3 +178,14 @@ def test_coarser_resolutions_cover_the_sphere_evenly():
     assert spheres.level_sizes.tolist() == [[642, 162, 42]]
     assert float(spheres.area_1.sum()) == pytest.approx(4 * torch.pi)
     assert spheres.area_1.max() < 1.4 * spheres.area_1.min()
+
+
+def test_training_moves_the_inner_lattices_and_not_the_field():
+    model = models.SphereUNet("vector", "vector", level=3, widths=(2, 2))
+    spheres, pool = model.spheres, nn.GaugePool("vector", "SO2")
+    wind = weather(spheres.pos, spheres.frame)[:, 1:].float()
+    placements = [model._spheres_for_a_call() for _ in range(4)]
+    assert len({int(each.down_index.sum()) for each in placements}) > 1
+    for each in placements:
+        assert (pool(pool(wind, *each.down(0)), *each.up(0)) - wind).norm() < 0.3 * wind.norm()
+    assert torch.equal(model.eval()._spheres_for_a_call().down_index, spheres.down_index)
