@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_geometric.nn.resolver import activation_resolver
 
 from ...groups import Group, field_type, planar_group
+from ..base.constant import Constant
 
 
 class FourierActivation(torch.nn.Module):
@@ -50,15 +51,15 @@ class FourierActivation(torch.nn.Module):
         angles = torch.arange(samples, dtype=torch.float64) * (math.tau / samples)
         waves = [wave(k * angles) for k in range(1, top + 1) for wave in (torch.cos, torch.sin)]
         synthesis = torch.stack([torch.ones_like(angles), *waves], dim=1)
-        # Kept in float64, so that a model that is converted later loses nothing.
-        self._matrices = synthesis, synthesis.T / synthesis.square().sum(dim=0)[:, None]
+        self.samples, self.synthesis = samples, Constant(synthesis)
+        self.analysis = Constant(synthesis.T / synthesis.square().sum(dim=0)[:, None])
 
     def forward(self, x: Tensor) -> Tensor:
-        synthesis, analysis = (each.to(x) for each in self._matrices)
+        synthesis, analysis = self.synthesis.like(x), self.analysis.like(x)
         parts = [part.movedim(-1, 0) for part in self.fields.split(x)]
         coefficients = torch.cat(parts)
         out = (analysis @ self.act(synthesis @ coefficients.flatten(1))).view_as(coefficients)
         return self.fields.join([each.movedim(0, -1) for each in out.split(list(map(len, parts)))])
 
     def extra_repr(self) -> str:
-        return f"{self.fields}, samples={len(self._matrices[0])}"
+        return f"{self.fields}, samples={self.samples}"
