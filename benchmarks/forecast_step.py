@@ -18,7 +18,7 @@ from pyg_gauge.models.gridded.files import predicted_frames
 from pyg_gauge.train import sphere_task
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--rows", type=int, nargs="+", default=[181, 361, 721])
+parser.add_argument("--rows", type=int, nargs="+", default=[361, 721])
 parser.add_argument("--in-folder", type=Path, help=argparse.SUPPRESS)
 options = parser.parse_args()
 
